@@ -3,6 +3,9 @@
 package queues
 
 import (
+	"iter"
+	"strings"
+	"sync"
 	"time"
 
 	"muster.dev/muster/pkg/gang"
@@ -15,6 +18,15 @@ type Config struct {
 	NodeSort NodeSort
 	// Reclaim is the partition's preemption.enabled.
 	Reclaim bool
+
+	byPath map[string]*Spec
+	// byName holds the leaves by their last element, and nil for a name that several share.
+	byName map[string]*Spec
+	rules  []*rule
+	// builtin marks the configuration that stands in for a missing file.
+	builtin  bool
+	recovery *Spec
+	spelling func() *speller
 }
 
 // NodeSort is the order in which a plan tries nodes.
@@ -36,6 +48,11 @@ type Spec struct {
 	// MaxApplications is zero for no cap.
 	MaxApplications int
 	Policy          Policy
+
+	acl      acl
+	users    limitSet
+	groups   limitSet
+	template *template
 }
 
 // Policy is a queue's properties.
@@ -85,4 +102,73 @@ type Allowance struct {
 	Queue           string
 	Max             resources.Limits
 	MaxApplications int
+}
+
+// The limits on a queue file.
+const (
+	MaxFileSize = 1 << 20
+	MaxQueues   = 10_000 // root aside
+	MaxDepth    = 32     // levels below root
+)
+
+const (
+	rootName     = "root"
+	rootPrefix   = rootName + "."
+	defaultPath  = rootPrefix + "default"
+	recoveryName = "@recovery@"
+)
+
+// Default is the configuration when there is no file: each namespace gets an unlimited queue, whatever a pod names.
+func Default() *Config {
+	c := newConfig(&Spec{Name: rootName, Path: rootName, Policy: defaultPolicy, acl: acl{everyone: true}})
+	c.rules = []*rule{{kind: ruleTag, value: tagNamespace, create: true}}
+	c.builtin = true
+	return c
+}
+
+func newConfig(root *Spec) *Config {
+	c := &Config{Root: root, NodeSort: NodeSort{Weights: defaultWeights()}, Reclaim: true,
+		byPath: map[string]*Spec{}, byName: map[string]*Spec{}}
+	for s := range root.Subtree() {
+		c.byPath[s.Path] = s
+		if !s.Leaf {
+			continue
+		}
+		if _, shared := c.byName[s.Name]; shared {
+			c.byName[s.Name] = nil
+		} else {
+			c.byName[s.Name] = s
+		}
+	}
+	c.recovery = &Spec{Name: recoveryName, Path: rootPrefix + recoveryName, Parent: root, Leaf: true, Dynamic: true,
+		Policy: root.Policy.forDynamicChild()}
+	c.spelling = sync.OnceValue(func() *speller { return newSpeller(root) })
+	return c
+}
+
+func defaultWeights() map[resources.Name]float64 {
+	return map[resources.Name]float64{resources.CPU: 1, resources.Memory: 1}
+}
+
+// Find returns the configured queue with a full path, in any letter case, or nil.
+func (c *Config) Find(path string) *Spec { return c.byPath[strings.ToLower(path)] }
+
+// Recovery is the unlimited queue for running pods that no other queue takes. Nothing new is ever placed in it.
+func (c *Config) Recovery() *Spec { return c.recovery }
+
+// Subtree yields s and the configured queues below it, parents first, in the file's order.
+func (s *Spec) Subtree() iter.Seq[*Spec] {
+	return func(yield func(*Spec) bool) { s.visit(yield) }
+}
+
+func (s *Spec) visit(yield func(*Spec) bool) bool {
+	if !yield(s) {
+		return false
+	}
+	for _, child := range s.Children {
+		if !child.visit(yield) {
+			return false
+		}
+	}
+	return true
 }
