@@ -150,6 +150,9 @@ func defaultWeights() map[resources.Name]float64 {
 	return map[resources.Name]float64{resources.CPU: 1, resources.Memory: 1}
 }
 
+// Builtin reports whether c stands in for a missing or empty file.
+func (c *Config) Builtin() bool { return c.builtin }
+
 // Find returns the configured queue with a full path, in any letter case, or nil.
 func (c *Config) Find(path string) *Spec { return c.byPath[strings.ToLower(path)] }
 

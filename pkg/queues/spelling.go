@@ -17,7 +17,7 @@ func closest(text string, words []string) (best string) {
 	for _, word := range words {
 		distance := levenshtein.ComputeDistance(text, word)
 		if strings.HasSuffix(word, "/"+text) {
-			distance = 1
+			distance = 0
 		}
 		if distance < least && distance <= len(word)/2 {
 			best, least = word, distance
