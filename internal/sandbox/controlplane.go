@@ -203,11 +203,16 @@ func (cp *ControlPlane) Spawn(name string, env []string, argv ...string) (*Proce
 	if cp.started[name]++; cp.started[name] > 1 {
 		name = fmt.Sprintf("%s-%d", name, cp.started[name])
 	}
-	p, err := Spawn(filepath.Join(cp.options.LogDir, name+".log"), env, argv...)
+	p, err := Spawn(cp.LogFile(name), env, argv...)
 	if err == nil {
 		cp.children = append(cp.children, p)
 	}
 	return p, err
+}
+
+// LogFile is the log of the first child that is spawned under that name.
+func (cp *ControlPlane) LogFile(name string) string {
+	return filepath.Join(cp.options.LogDir, name+".log")
 }
 
 // Stop kills every child, newest first, and removes Dir.

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/prometheus/procfs"
@@ -17,8 +18,9 @@ type Process struct {
 	// LogFile holds the child's standard output and error.
 	LogFile string
 
-	cmd  *exec.Cmd
-	done chan struct{}
+	cmd       *exec.Cmd
+	done      chan struct{}
+	signalled atomic.Bool
 }
 
 // Spawn starts argv with env added to this process's environment, appending its output to logFile.
@@ -35,7 +37,8 @@ func Spawn(logFile string, env []string, argv ...string) (*Process, error) {
 	}
 	p := &Process{LogFile: logFile, cmd: cmd, done: make(chan struct{})}
 	go func() {
-		_ = cmd.Wait() // ExitCode reports the outcome
+		_ = cmd.Wait()                                      // ExitCode reports the outcome
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // what it started in its own process group, such as Spark's Python
 		close(p.done)
 	}()
 	return p, nil
@@ -43,6 +46,9 @@ func Spawn(logFile string, env []string, argv ...string) (*Process, error) {
 
 // Signal sends a signal and does not wait.
 func (p *Process) Signal(signal syscall.Signal) {
+	if !p.Exited() {
+		p.signalled.Store(true)
+	}
 	_ = p.cmd.Process.Signal(signal) // fails only once the process has ended
 }
 
@@ -72,6 +78,9 @@ func (p *Process) Exited() bool {
 		return false
 	}
 }
+
+// Crashed reports whether the process has ended without having been sent a signal.
+func (p *Process) Crashed() bool { return p.Exited() && !p.signalled.Load() }
 
 // ExitCode waits for the end. As in a shell, a signal gives 128 plus its number.
 func (p *Process) ExitCode() int {

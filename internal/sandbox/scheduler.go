@@ -1,5 +1,10 @@
 package sandbox
 
+import (
+	"encoding/json"
+	"os"
+)
+
 // Scheduler is a running muster-scheduler.
 type Scheduler struct {
 	*Process
@@ -20,4 +25,21 @@ func (cp *ControlPlane) StartScheduler(program string, flags ...string) (*Schedu
 		return nil, err
 	}
 	return &Scheduler{Process: process, URL: "http://" + address}, nil
+}
+
+// StartStockScheduler runs a kube-scheduler binary with its client's rate limit lifted.
+func (cp *ControlPlane) StartStockScheduler(program string, flags ...string) (*Process, error) {
+	config, err := json.Marshal(map[string]any{
+		"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
+		"leaderElection":   map[string]any{"leaderElect": false},
+		"clientConnection": map[string]any{"kubeconfig": cp.Kubeconfig, "qps": 10000, "burst": 10000},
+	})
+	if err != nil {
+		return nil, err
+	}
+	path := cp.path("kube-scheduler.json")
+	if err := os.WriteFile(path, config, 0o600); err != nil {
+		return nil, err
+	}
+	return cp.Spawn("kube-scheduler", nil, append([]string{program, "--config=" + path, "--secure-port=0"}, flags...)...)
 }
