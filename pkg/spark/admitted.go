@@ -43,7 +43,9 @@ func (in *Input) shape(pod *corev1.Pod, group *taskGroup) (*gang.Shape, error) {
 		spec.Tolerations = written
 	}
 	addDefaultTolerations(spec, lead.Spec.Tolerations)
-	in.admit(pod)
+	if err := in.admit(pod); err != nil {
+		return nil, err
+	}
 	spec.Tolerations = append(spec.Tolerations, without(slices.DeleteFunc(added, isDefaultToleration), spec.Tolerations, late)...)
 	if in.Application != nil {
 		in.Application.mutate(pod)
@@ -52,7 +54,9 @@ func (in *Input) shape(pod *corev1.Pod, group *taskGroup) (*gang.Shape, error) {
 		spec.Tolerations = append(spec.Tolerations, without(stated, spec.Tolerations)...)
 		group.constrain(pod)
 	}
-	in.admit(pod) // the API server runs its own plugins again after a webhook
+	if err := in.admit(pod); err != nil { // the API server runs its own plugins again after a webhook
+		return nil, err
+	}
 	if group != nil {
 		group.enlarge(pod, &spec.Containers[main])
 		tolerateDevices(pod)
@@ -65,9 +69,6 @@ func (in *Input) shape(pod *corev1.Pod, group *taskGroup) (*gang.Shape, error) {
 
 func boundedShape(pod *corev1.Pod) (*gang.Shape, error) {
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
-	if len(requests) > maxResources {
-		return nil, fmt.Errorf("each member would request %d kinds of resource and the limit is %d", len(requests), maxResources)
-	}
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		if resources.Units(name, requests[name]) > gang.MaxRequest {
 			return nil, fmt.Errorf("each member would request more than %s of %s, which is the limit: make it smaller",
@@ -78,16 +79,23 @@ func boundedShape(pod *corev1.Pod) (*gang.Shape, error) {
 }
 
 // admit applies the API server's defaulting and its LimitRanger, ExtendedResourceToleration and RuntimeClass plugins.
-func (in *Input) admit(pod *corev1.Pod) {
+func (in *Input) admit(pod *corev1.Pod) error {
+	kinds := sets.KeySet(pod.Spec.Overhead)
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
 			defaultPorts(containers[i].Ports, pod.Spec.HostNetwork)
 			in.defaultResources(&containers[i].Resources)
+			for name := range containers[i].Resources.Requests {
+				kinds.Insert(name)
+			}
 		}
+	}
+	if len(kinds) > maxResources { // before anything sums them, which takes quadratic time
+		return fmt.Errorf("each member would request %d kinds of resource and the limit is %d", len(kinds), maxResources)
 	}
 	tolerateDevices(pod)
 	if pod.Spec.RuntimeClassName == nil || in.RuntimeClass == nil {
-		return
+		return nil
 	}
 	class := in.RuntimeClass(*pod.Spec.RuntimeClassName)
 	if class != nil && class.Overhead != nil {
@@ -97,6 +105,7 @@ func (in *Input) admit(pod *corev1.Pod) {
 		addMissing(pod.Spec.NodeSelector, class.Scheduling.NodeSelector)
 		pod.Spec.Tolerations = append(pod.Spec.Tolerations, without(class.Scheduling.Tolerations, pod.Spec.Tolerations)...)
 	}
+	return nil
 }
 
 func defaultPorts(ports []corev1.ContainerPort, hostNetwork bool) {

@@ -33,7 +33,7 @@ func SourcesOf(lead gang.Pod, owner *corev1.Pod) (s Sources) {
 		}
 	case gang.Member:
 		s.PodGroup = pod.Labels[labelPodGroup]
-		if lead.Group == gang.ExecutorGroup && IsDriver(owner) {
+		if lead.Executor && lead.Group == gang.ExecutorGroup && IsDriver(owner) {
 			s.Properties = configMapOf(owner, propertiesVolume)
 		}
 	case gang.Single:
