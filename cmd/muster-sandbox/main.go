@@ -21,7 +21,11 @@ func main() {
 		SilenceErrors: true,
 	}
 	root.CompletionOptions.DisableDefaultCmd = true
+	scheduler := root.PersistentFlags().String("scheduler", beside("muster-scheduler"), "the muster-scheduler to run")
 	root.AddCommand(
+		newDemoCommand(scheduler),
+		newUpCommand(scheduler),
+		newBenchCommand(scheduler),
 		child("etcd", embedded.Etcd),
 		child("kube-apiserver", func(flags []string) { os.Exit(embedded.APIServer(flags)) }),
 	)

@@ -14,6 +14,17 @@ type Programs struct {
 	Sandbox, Muster, KubeScheduler, Floor string
 }
 
+// For returns the scheduler that serves a dialect.
+func (p Programs) For(dialect *world.Dialect) string {
+	switch dialect {
+	case world.Floor:
+		return p.Floor
+	case world.Plain, world.Native:
+		return p.KubeScheduler
+	}
+	return p.Muster
+}
+
 // Dialects lists the contenders, in the order of the table's columns.
 var Dialects = []*world.Dialect{world.Floor, world.Plain, world.Native, world.YuniKorn, world.Muster}
 
@@ -29,7 +40,7 @@ type match struct {
 	baseline  *counters
 }
 
-// Play runs a scenario on a control plane of its own. The figures are nil unless it has a measure step.
+// Play runs a scenario on a control plane of its own. The figures are empty unless it has a measure step.
 // A logDir that is not empty keeps the processes' logs.
 func (s *Scenario) Play(ctx context.Context, programs Programs, dialect *world.Dialect, logDir string) (figures Figures, err error) {
 	cp, err := sandbox.Start(ctx, sandbox.Options{Program: programs.Sandbox, APIServerFlags: dialect.APIServerFlags, LogDir: logDir})
@@ -46,7 +57,7 @@ func (s *Scenario) Play(ctx context.Context, programs Programs, dialect *world.D
 			number = i + 1
 			m.take(step)
 		}
-		if m.baseline != nil {
+		if figures = (Figures{}); m.baseline != nil {
 			figures = m.figures()
 		}
 	})
@@ -111,16 +122,16 @@ func (m *match) take(s Step) {
 
 func (m *match) startScheduler() {
 	var err error
-	switch m.dialect {
+	switch program := m.programs.For(m.dialect); m.dialect {
 	case world.Floor:
-		m.scheduler, err = m.cp.Spawn("floor", []string{"KUBECONFIG=" + m.cp.Kubeconfig}, m.programs.Floor)
+		m.scheduler, err = m.cp.Spawn("floor", []string{"KUBECONFIG=" + m.cp.Kubeconfig}, program)
 	case world.Plain:
-		m.scheduler, err = m.cp.StartStockScheduler(m.programs.KubeScheduler)
+		m.scheduler, err = m.cp.StartStockScheduler(program)
 	case world.Native:
-		m.scheduler, err = m.cp.StartStockScheduler(m.programs.KubeScheduler, "--feature-gates=GenericWorkload=true")
+		m.scheduler, err = m.cp.StartStockScheduler(program, "--feature-gates=GenericWorkload=true")
 	default:
 		var muster *sandbox.Scheduler
-		if muster, err = m.cp.StartScheduler(m.programs.Muster, "--scheduler-name="+m.dialect.SchedulerName); err == nil {
+		if muster, err = m.cp.StartScheduler(program, "--scheduler-name="+m.dialect.SchedulerName); err == nil {
 			m.scheduler = muster.Process
 		}
 	}
