@@ -257,6 +257,7 @@ func (s *Source) watch(ctx context.Context, name string, handler cache.ResourceE
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 				// A ConfigMap that went away before this watch began gives it no event.
 				defer s.edited.raise()
+				defer s.unsaved.raise()
 				return s.configMaps.Watch(ctx, named(name, options))
 			},
 		}, s.client),

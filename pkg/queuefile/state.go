@@ -119,6 +119,9 @@ func (s *Source) store(ctx context.Context) error {
 		if err := s.write(ctx, name, current, want); err != nil {
 			return fmt.Errorf("saving ConfigMap %s/%s: %w", s.options.Namespace, name, err)
 		}
+		if have.text != want.text {
+			s.edited.raise() // ends any warning about what was saved before
+		}
 	}
 	s.mu.Lock()
 	s.stored = want

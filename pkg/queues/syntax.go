@@ -2,6 +2,7 @@ package queues
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
@@ -23,6 +24,8 @@ var (
 	yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 	tabIndent  = regexp.MustCompile(`^[ -]*\t`)
 	bareStar   = regexp.MustCompile(`(^|[\s\[,])\*($|[\s\],])`)
+	// plainSlashes undoes the one escape that JSON has and the YAML parser lacks.
+	plainSlashes = strings.NewReplacer(`\\`, `\\`, `\/`, `/`)
 )
 
 // Documents reads a YAML stream up to its first fault. It returns the top node of each document, and that fault.
@@ -30,6 +33,9 @@ func Documents(text []byte) ([]*yaml.Node, *Finding) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	if err != nil {
 		return nil, &Finding{Severity: SeverityError, Line: 1, Message: "the file is not text: save it as UTF-8"}
+	}
+	if json.Valid(text) {
+		text = []byte(plainSlashes.Replace(string(text)))
 	}
 	documents, err := decodeStream(text)
 	sizes := map[*yaml.Node]int{}
@@ -95,12 +101,12 @@ func syntaxFault(text []byte, err error) *Finding {
 	}
 	index := sort.Search(len(starts)-2, func(i int) bool {
 		_, e := decodeStream(text[:starts[i+1]])
-		return e != nil && e.Error() == err.Error()
+		return e != nil && (e.Error() == err.Error() || badBytes(e) && badBytes(err))
 	})
 	line := text[starts[index]:starts[index+1]]
 	problem, fix := yamlPrefix.ReplaceAllString(err.Error(), ""), "check the indentation, quotes and brackets here"
 	switch {
-	case strings.Contains(problem, "UTF-8"), strings.Contains(problem, "control characters"):
+	case badBytes(err):
 		fix = "save the file as plain UTF-8 text"
 	case bareStar.Match(line) && strings.Contains(problem, "alphabetic"):
 		problem, fix = "a bare * starts an alias", `write "*" in quotes`
@@ -110,4 +116,8 @@ func syntaxFault(text []byte, err error) *Finding {
 		problem, fix = "the line is indented with a tab", "indent with spaces"
 	}
 	return &Finding{Severity: SeverityError, Line: index + 1, Message: "not valid YAML: " + problem + ": " + fix}
+}
+
+func badBytes(err error) bool {
+	return strings.Contains(err.Error(), "UTF-8") || strings.Contains(err.Error(), "control characters")
 }
