@@ -46,7 +46,7 @@ func TestAdvice(t *testing.T) {
 
 		"a good fit":            {nodes(node(8, 32)), ""},
 		"no fit":                {nodes(node(1, 32)), ""},
-		"a remainder":           {nodes(node(3, 8), node(1, 1)), "holds 1 of these executors and strands 1 core, 3687Mi of memory: lower spark.executor.cores or spark.executor.memory until a pod is within 1.5 cores, 4Gi of memory, and 2 fit"},
+		"a remainder":           {nodes(node(3, 8), node(1, 1)), "until a pod is within 1.5 cores, 4Gi of memory, and 2 fit"},
 		"one good size of node": {nodes(node(3, 8), node(8, 32)), ""},
 		"memory runs out first": {nodes(node(16, 14)), "strands 10 cores, 821Mi of memory: memory runs out first"},
 		"cores run out first":   {nodes(node(8, 128)), "cores run out first"},

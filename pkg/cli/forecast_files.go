@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,7 +19,6 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
@@ -71,6 +71,8 @@ func (o *forecastObjects) read(from io.Reader) error {
 	if len(text) > maxForecastFile {
 		return fmt.Errorf("it is larger than %d MiB", maxForecastFile>>20)
 	}
+	// YAML ends a line at a lone carriage return too, but the splitter of documents does not.
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
 	for n := 1; ; n++ {
 		var document any
@@ -104,27 +106,27 @@ func (o *forecastObjects) add(document any, kind schema.GroupKind) error {
 	if object.GetKind() != "" {
 		kind = object.GroupVersionKind().GroupKind()
 	}
-	if itemKind, ok := strings.CutSuffix(kind.Kind, "List"); ok {
+	if itemKind, ok := strings.CutSuffix(strings.ToLower(kind.Kind), "list"); ok {
 		return o.add(fields["items"], schema.GroupKind{Group: kind.Group, Kind: itemKind})
 	}
-	switch kind.String() {
+	switch strings.ToLower(kind.String()) {
 	case "":
 		if document != nil {
 			return errors.New("it is not a Kubernetes object, since it has no kind; save objects with `kubectl get -o yaml`")
 		}
-	case "Pod":
+	case "pod":
 		return appendAs(&o.pods, object)
-	case "ConfigMap":
+	case "configmap":
 		return appendAs(&o.configMaps, object)
-	case "LimitRange":
+	case "limitrange":
 		return appendAs(&o.limitRanges, object)
-	case "Node":
+	case "node":
 		return appendAs(&o.nodes, object)
-	case "RuntimeClass.node.k8s.io":
+	case "runtimeclass.node.k8s.io":
 		return appendAs(&o.runtimeClasses, object)
-	case "SparkApplication.sparkoperator.k8s.io":
+	case "sparkapplication.sparkoperator.k8s.io":
 		o.applications = append(o.applications, object)
-	case "PodGroup.scheduling.x-k8s.io":
+	case "podgroup.scheduling.x-k8s.io":
 		o.podGroups = append(o.podGroups, object)
 	}
 	return nil
@@ -132,7 +134,11 @@ func (o *forecastObjects) add(document any, kind schema.GroupKind) error {
 
 func appendAs[T any](list *[]*T, object *unstructured.Unstructured) error {
 	typed := new(T)
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed); err != nil {
+	text, err := json.Marshal(object.Object)
+	if err == nil {
+		err = json.Unmarshal(text, typed) // unlike the unstructured converter, this names the field
+	}
+	if err != nil {
 		return fmt.Errorf("%s %s has a field of the wrong type: %w", object.GetKind(), object.GetName(), err)
 	}
 	*list = append(*list, typed)

@@ -99,6 +99,8 @@ func TestForecastReadsFilesHoweverTheyAreSaved(t *testing.T) {
 		"a List":            `{"apiVersion": "v1", "kind": "List", "items": [` + strings.Join(texts, ",") + "]}",
 		"YAML documents":    documents,
 		"Notepad's":         "\ufeff" + strings.ReplaceAll(documents, "\n", "\r\n"),
+		"carriage returns":  strings.ReplaceAll(documents, "\n", "\r"),
+		"lower-case kinds":  strings.ReplaceAll(documents, "kind: ConfigMap", "kind: configmap"),
 		"PowerShell's":      wide,
 	} {
 		if got, err := runForecast(text, "-", "-o", "YAML"); got != want {
@@ -145,7 +147,7 @@ func TestForecastSaysWhatIsWrong(t *testing.T) {
 		{"spark.hadoop.fs.s3a.secret.key=hunter2", "-", "not a Kubernetes object"},
 		{"kind: ConfigMap\ndata: *hunter2", "-", "standard input: document 1 is not valid JSON or YAML"},
 		{"kind: Pod\nspec:\n\tpassword: hunter2", "-", "near its line 3"},
-		{"{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: hunter2}}", "-", "Pod p has a field of the wrong type"},
+		{"{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: hunter2}}", "-", "spec.containers"},
 	} {
 		_, err := runForecast(c.stdin, strings.Fields(c.args)...)
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {

@@ -121,13 +121,13 @@ func (w *world) expectSilence(d time.Duration) {
 func (w *world) put(name, key, text string) {
 	w.t.Helper()
 	m := metav1.ObjectMeta{Namespace: "ads", Name: name, ResourceVersion: fmt.Sprint(len(text))}
-	for tracker, object := range []runtime.Object{&corev1.ConfigMap{ObjectMeta: m, Data: map[string]string{key: text}},
-		&metav1.PartialObjectMetadata{ObjectMeta: m}} {
-		store := []clienttesting.ObjectTracker{w.core.Tracker(), w.meta.Tracker()}[tracker]
+	save := func(store clienttesting.ObjectTracker, object runtime.Object) {
 		if store.Create(configMaps, object, "ads") != nil {
 			must(w.t, store.Update(configMaps, object, "ads"))
 		}
 	}
+	save(w.core.Tracker(), &corev1.ConfigMap{ObjectMeta: m, Data: map[string]string{key: text}})
+	save(w.meta.Tracker(), &metav1.PartialObjectMetadata{ObjectMeta: m})
 	synctest.Wait()
 }
 

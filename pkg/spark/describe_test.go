@@ -84,9 +84,11 @@ func TestDescribe(t *testing.T) {
 		"the owner was made again":      {testExecutor("driver"), with(testDriver(), "metadata: {uid: new}"), orphan},
 		"the owner is another tenant's": {testExecutor("driver"), with(testDriver(), "metadata: {namespace: other}"), orphan},
 		"the owner has finished":        {testExecutor("driver"), with(testDriver(), "status: {phase: Failed}"), orphan},
-		"a notebook lends what is missing": {testExecutor("notebook", "@muster.dev/hold-for=1m"), testPod("notebook", "muster.dev/queue=lab", "@muster.dev/hold-for=5m", "@muster.dev/joint-start=true"), executor(func(p *gang.Pod) {
-			p.Options = gang.Options{Queue: "lab", StrictQueue: true, HoldFor: time.Minute, JointStart: true}
-		})},
+		"a notebook lends what is missing": {testExecutor("notebook", "@muster.dev/hold-for=1m"),
+			testPod("notebook", "muster.dev/queue=lab", "@muster.dev/hold-for=5m", "@muster.dev/joint-start=true"),
+			executor(func(p *gang.Pod) {
+				p.Options = gang.Options{Queue: "lab", StrictQueue: true, HoldFor: time.Minute, JointStart: true}
+			})},
 
 		"our id comes first":       {testPod("p", "muster.dev/app-id=a", yunikornAppID+"=b", "@muster.dev/group=g", "@"+yunikornGroup+"=h"), nil, member("a", "g")},
 		"then YuniKorn's label":    {testPod("p", yunikornAppID+"=b", "@"+yunikornAppID+"=c", "@"+yunikornGroup+"=h"), nil, member("b", "h")},
