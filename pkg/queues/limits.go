@@ -75,10 +75,11 @@ func (r *reader) limits(f field) (limits []*limit) {
 		if len(l.users)+len(l.groups) == 0 {
 			r.fail(l.line, "the limit applies to nobody: give it users or groups")
 		}
-		if l.maxApplications == 0 && len(r.pairs(o.get("maxresources"))) == 0 {
+		named := len(r.pairs(o.get("maxresources")))
+		if l.maxApplications == 0 && named == 0 {
 			r.fail(l.line, "the limit limits nothing: give it maxresources or maxapplications")
 		}
-		if len(l.max) > 0 && len(l.written.positive()) == 0 {
+		if named > 0 && len(l.max) == named && len(l.written.positive()) == 0 {
 			r.fail(o.get("maxresources").line, "maxresources is all zero: raise one value, or keep these users out with an ACL")
 		}
 		limits = append(limits, l)

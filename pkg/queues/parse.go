@@ -15,7 +15,7 @@ var partitionKeys = []string{"name", "queues", "placementrules", "limits", "node
 
 // Parse checks a whole queue file. The Config is nil if any finding is an error. Empty text gives Default.
 func Parse(text []byte) (*Config, Findings) {
-	r := &reader{report: report{seen: map[Finding]bool{}}}
+	r := &reader{report: report{seen: map[Finding]bool{}}, propertyFixes: map[string]string{}}
 	config := r.file(text)
 	r.judgeExcesses()
 	slices.SortStableFunc(r.findings, func(a, b Finding) int { return cmp.Compare(a.Line, b.Line) })
@@ -151,8 +151,8 @@ func (r *reader) nodeSort(line int, f field) NodeSort {
 	for _, pair := range weights {
 		var weight float64
 		switch name := r.resourceName(pair); {
-		case pair.value.Decode(&weight) != nil || weight < 0:
-			r.fail(pair.line, "the weight of %s must be a number, 0 or more, without quotes", shown(pair.key))
+		case pair.unquoted().Decode(&weight) != nil || weight < 0:
+			r.fail(pair.line, "the weight of %s must be a number, 0 or more", shown(pair.key))
 		case math.IsNaN(weight) || math.IsInf(weight, 0):
 			r.warn(pair.line, "the weight of %s is not a finite number, so it is left out", shown(pair.key))
 		case weight > 0:

@@ -48,6 +48,9 @@ func TestFindings(t *testing.T) {
 		{"queues:\n- name: a\n  submitacl: *\n- name: b\n", e, 3, `write "*" in quotes`},
 		{"queues:\n- name: a\n- *other\n- name: b\n", e, 3, "define the anchor"},
 		{"queues:\n- name: a # caf\xe9\n- name: b\n", e, 2, "UTF-8"},
+		{"```yaml\nqueues: []\n```\n", e, 1, "code fence"},
+		{"queues:\n- name:\u00a0a\n  parent: true\n", e, 3, "no-break space"},
+		{"{\n// ours\n\"queues\": [], \"limits\": []\n}", e, 2, "// comment"},
 		{"partitions: [{name: default, queues: [oops", e, 1, "not valid YAML"},
 		{"queues:\n- name: a\n  parent: true\n  name: b\n", e, 4, "duplicate key name: it is already set 2 lines above"},
 		{"queues:\n- name: a\n  maxApplications: 3\n", e, 3, "unknown key maxApplications: did you mean maxapplications?"},
@@ -244,6 +247,7 @@ func TestTheSameFileSavedInOtherWays(t *testing.T) {
 		"JSON with tabs":  strings.ReplaceAll(string(asJSON), "{", "{\n\t"),
 		"JSON's escapes":  strings.ReplaceAll(string(asJSON), "/", `\/`),
 		"cpu":             strings.ReplaceAll(companyFile, "vcore", "cpu"),
+		"quoted values":   strings.NewReplacer("false", `"false"`, "vcore: 2", `vcore: "2"`).Replace(companyFile),
 		"merge key":       strings.Replace(companyFile, "{vcore: 10,", "{<<: [{vcore: 10, memory: 1Ti}, {vcore: 3}],", 1),
 		"null values":     companyFile + "            properties:\n            limits:\n          -\n",
 	} {

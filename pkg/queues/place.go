@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"muster.dev/muster/pkg/gang"
@@ -258,8 +259,12 @@ func (c *Config) nowhere(why *miss, r Request) error {
 		return fmt.Errorf("no placement rule lets user %s of namespace %s choose queue %s, and no other queue takes it: ask an operator for a rule that does",
 			shown(r.User), r.Namespace, shown(r.Queue))
 	}
-	return fmt.Errorf("the pod names no queue, no placement rule takes user %s of namespace %s, and there is no leaf root.default: set the label %s, or ask an operator for a rule or that queue",
-		shown(r.User), r.Namespace, gang.LabelQueue)
+	fix := "ask an operator for a rule or that queue"
+	if slices.ContainsFunc(c.rules, (*rule).readsLabel) {
+		fix = "set the label " + gang.LabelQueue + ", or " + fix
+	}
+	return fmt.Errorf("the pod names no queue, no placement rule takes user %s of namespace %s, and there is no leaf root.default: %s",
+		shown(r.User), r.Namespace, fix)
 }
 
 func (c *Config) explain(why *miss, r Request) string {
@@ -282,7 +287,7 @@ func (c *Config) explain(why *miss, r Request) string {
 		return fmt.Sprintf("user %s may not submit to queue %s: name another queue, or ask an operator to add the user or one of its groups to the submitacl",
 			shown(r.User), path)
 	case missUnderLeaf:
-		return fmt.Sprintf("queue %s cannot be created, since %s is a leaf: name that queue, or ask an operator to make it a parent",
+		return fmt.Sprintf("queue %s cannot be created, since %s is a leaf: use another queue, or ask an operator to make that one a parent",
 			path, c.nearest(why.path).Path)
 	default:
 		return fmt.Sprintf("%s cannot be a queue's name: use at most %d levels of %s, and not the reserved %s", path, MaxDepth, nameRule, recoveryName)

@@ -142,9 +142,13 @@ func (r *reader) properties(f field) (assignments []assignment) {
 }
 
 func (r *reader) unknownProperty(pair field, ours bool) {
-	fix := "remove it"
-	if meant := closest(pair.key, propertyNames); meant != "" {
-		fix = "did you mean " + meant + "?"
+	fix, known := r.propertyFixes[pair.key]
+	if !known {
+		fix = "remove it"
+		if meant := closest(pair.key, propertyNames); meant != "" {
+			fix = "did you mean " + meant + "?"
+		}
+		r.propertyFixes[pair.key] = fix
 	}
 	if ours {
 		r.fail(pair.line, "unknown property %s: %s", shown(pair.key), fix)

@@ -53,6 +53,7 @@ type amounts map[resources.Name]amountAt
 type amountAt struct {
 	value int64
 	line  int
+	key   string // as it is spelt
 }
 
 func (a amounts) values() map[resources.Name]int64 {
@@ -100,7 +101,7 @@ func (r *reader) amounts(f field) amounts {
 		case pair.key == "cpu" && object(pairs).get("vcore").set():
 			r.warn(pair.line, "cpu and vcore are the same resource, and vcore is the one used here: keep one")
 		default:
-			a[name] = amountAt{value, pair.line}
+			a[name] = amountAt{value, pair.line, pair.key}
 			r.judgeUnit(pair, name, text, value)
 		}
 	}
@@ -138,7 +139,7 @@ func (r *reader) resourceName(pair field) resources.Name {
 	return canonicalResource(key)
 }
 
-// excess reports a value above its bound. One of cpu waits for judgeExcesses.
+// excess reports a sum above its bound. One of cpu waits for judgeExcesses.
 func (r *reader) excess(name resources.Name, line int, format string, args ...any) {
 	if name != resources.CPU {
 		r.fail(line, format, args...)
@@ -147,7 +148,7 @@ func (r *reader) excess(name resources.Name, line int, format string, args ...an
 	r.cpuExcesses = append(r.cpuExcesses, Finding{Severity: SeverityError, Line: line, Message: fmt.Sprintf(format, args...)})
 }
 
-// judgeExcesses only warns where a file has both cpu and vcore: YuniKorn never compares the two, so it runs such a file.
+// judgeExcesses only warns where a file has both cpu and vcore, which YuniKorn never adds together.
 func (r *reader) judgeExcesses() {
 	for _, f := range r.cpuExcesses {
 		if r.sawCPU && r.sawVcore {
@@ -164,7 +165,11 @@ func (r *reader) within(a amounts, what string, bounds amounts, bound string) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(a)) {
 		if b, bounded := bounds[name]; bounded && a[name].value > b.value {
-			r.excess(name, a[name].line, "%s is %s, above the %s of %s: lower the one or raise the other",
+			severity := SeverityError
+			if a[name].key != b.key {
+				severity = SeverityWarning // YuniKorn never compares cpu with vcore, so it runs such a file
+			}
+			r.add(severity, a[name].line, "%s is %s, above the %s of %s: lower the one or raise the other",
 				what, resources.Words(name, a[name].value), resources.Number(name, b.value), bound)
 		}
 	}

@@ -12,7 +12,9 @@ import (
 type reader struct {
 	report
 	queues int
-	sawACL bool
+	// propertyFixes remembers suggestions, since an alias can repeat an unknown property in every queue.
+	propertyFixes map[string]string
+	sawACL        bool
 	// idle is set within a part of the file that is checked but never used.
 	idle       bool
 	inTemplate bool
@@ -31,6 +33,14 @@ type field struct {
 // set reports whether the key is there with a value that is not null.
 func (f field) set() bool {
 	return f.value != nil && (f.value.Kind != yaml.ScalarNode || f.value.ShortTag() != "!!null")
+}
+
+// unquoted lets a number or a flag be written in quotes, as templates often write them.
+func (f field) unquoted() *yaml.Node {
+	if f.value.Kind != yaml.ScalarNode {
+		return f.value
+	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Value: f.value.Value}
 }
 
 // faultInUse reports what YuniKorn only trips over when it uses a setting, and so accepts where it is idle.
@@ -150,16 +160,16 @@ func (r *reader) text(f field) string {
 }
 
 func (r *reader) flag(f field) (value bool) {
-	if f.set() && f.value.Decode(&value) != nil {
-		r.fail(f.line, "%s must be true or false, without quotes", f.key)
+	if f.set() && f.unquoted().Decode(&value) != nil {
+		r.fail(f.line, "%s must be true or false", f.key)
 	}
 	return value
 }
 
 func (r *reader) count(f field) int {
 	var value uint64
-	if f.set() && (f.value.Decode(&value) != nil || value != 0 && strings.HasPrefix(f.value.Value, "-")) {
-		r.fail(f.line, "%s must be a whole number, 0 or more, without quotes", f.key)
+	if f.set() && (f.unquoted().Decode(&value) != nil || value != 0 && strings.HasPrefix(f.value.Value, "-")) {
+		r.fail(f.line, "%s must be a whole number, 0 or more", f.key)
 		return 0
 	}
 	return int(min(value, math.MaxInt32))

@@ -45,6 +45,11 @@ func (f filter) passes(id Identity) bool {
 	return listed != f.deny
 }
 
+// readsLabel reports whether the name on a pod can matter to the rule.
+func (u *rule) readsLabel() bool {
+	return u != nil && (u.kind == ruleProvided || u.parent.readsLabel())
+}
+
 func qualified(name string) bool { return name == rootName || strings.HasPrefix(name, rootPrefix) }
 
 func validPath(path string) bool {
@@ -91,7 +96,7 @@ func (r *reader) rule(f field, depth int) *rule {
 	case u.kind == ruleFixed && !validPath(value):
 		r.faultInUse(valueLine, "a fixed rule needs a queue as its value, and %s is not one: each level is %s", quoted(value), nameRule)
 	case u.kind == ruleFixed && qualified(u.value) && u.parent != nil:
-		r.fail(valueLine, "the fixed queue %s is a full path, so it cannot have a parent rule: remove one of them", shown(value))
+		r.faultInUse(valueLine, "the fixed queue %s is a full path, so it cannot have a parent rule: remove one of them", shown(value))
 	case o.get("parent").set() && u.parent == nil:
 	default:
 		if u.kind == ruleTag && u.value != tagNamespace && u.value != tagParentQueue {

@@ -21,9 +21,10 @@ const (
 )
 
 var (
-	yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
-	tabIndent  = regexp.MustCompile(`^[ -]*\t`)
-	bareStar   = regexp.MustCompile(`(^|[\s\[,])\*($|[\s\],])`)
+	yamlPrefix   = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	tabIndent    = regexp.MustCompile(`^[ -]*\t`)
+	slashComment = regexp.MustCompile(`(?m)^\s*//`)
+	bareStar     = regexp.MustCompile(`(^|[\s\[,])\*($|[\s\],])`)
 	// plainSlashes undoes the one escape that JSON has and the YAML parser lacks.
 	plainSlashes = strings.NewReplacer(`\\`, `\\`, `\/`, `/`)
 )
@@ -103,11 +104,18 @@ func syntaxFault(text []byte, err error) *Finding {
 		_, e := decodeStream(text[:starts[i+1]])
 		return e != nil && (e.Error() == err.Error() || badBytes(e) && badBytes(err))
 	})
-	line := text[starts[index]:starts[index+1]]
+	// A line that reads as plain text fails only with the next one.
+	line, upTo := text[starts[index]:starts[index+1]], text[starts[max(index-1, 0)]:starts[index+1]]
 	problem, fix := yamlPrefix.ReplaceAllString(err.Error(), ""), "check the indentation, quotes and brackets here"
 	switch {
 	case badBytes(err):
 		fix = "save the file as plain UTF-8 text"
+	case bytes.HasPrefix(line, []byte("```")):
+		problem, fix = "this is a Markdown code fence", "remove it"
+	case bytes.Contains(upTo, []byte("\u00a0")):
+		problem, fix = "this line or the one above has a no-break space", "type a plain space instead"
+	case slashComment.Match(upTo):
+		problem, fix = "this line or the one above has a // comment", "start comments with #"
 	case bareStar.Match(line) && strings.Contains(problem, "alphabetic"):
 		problem, fix = "a bare * starts an alias", `write "*" in quotes`
 	case strings.Contains(problem, "unknown anchor"):
