@@ -140,18 +140,18 @@ func TestOnARealServer(t *testing.T) {
 			s.Waiting(s.pod, "QueueFull", "3 cores free")
 			s.expect("Pending")
 			s.bind()
-			s.Writer.Fail(s.pod, "Deadline", "too late")
+			s.Fail(s.pod, "Deadline", "too late")
 			s.expect("Pending scheduled True")
 		},
 		"an-unbound-pod-fails": func(s *story) {
 			s.Waiting(s.pod, "QueueFull", "3 cores free")
-			s.Writer.Fail(s.pod, "Deadline", "too late")
+			s.Fail(s.pod, "Deadline", "too late")
 			s.Forget(s.pod.UID)
 			s.expect("Failed Deadline too late scheduled False Deadline too late event Warning Deadline too late")
 		},
 		"a-bound-pod-is-evicted": func(s *story) {
 			s.bind()
-			s.Writer.Fail(s.pod, "Deadline", "too late")
+			s.Fail(s.pod, "Deadline", "too late")
 			s.expect("Pending terminating scheduled True event Warning Deadline too late")
 		},
 		"long-words-are-cut-to-fit": func(s *story) {
