@@ -1,6 +1,5 @@
 //go:build e2e
 
-// Package e2e holds the tests that need programs besides Go on the PATH: chromium, prometheus and promtool.
 package e2e
 
 import (

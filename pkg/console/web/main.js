@@ -22,7 +22,7 @@ const TABS = [
 
 const REFRESH_MS = 1000;
 /** A view that is slow to fetch or draw refreshes less often: it is busy for at most one part in this many. */
-const REST = 20;
+const REST = 10;
 const SLOWEST_REFRESH_MS = 10000;
 
 const top = /** @type {HTMLElement} */ (document.getElementById("top"));
