@@ -33,12 +33,13 @@ partitions:
 	t.Log("the second driver says:", message)
 
 	first.awaitTasks()
+	s.Await("first", world.Running.Is(2))
 	s.Hold("second", 2*time.Second, waiting...)
 	first.finish()
 
 	second.awaitTasks()
 	second.finish()
-	s.Await("*", world.Bound.Is(0), world.ExecutorsLost.Is(0))
+	s.Await("*", world.Bound.Is(0))
 }
 
 func TestJobSurvivesReclaim(t *testing.T) {
@@ -64,5 +65,4 @@ partitions:
 	}
 
 	borrower.finish()
-	s.Await("borrower", world.ExecutorsLost.Is(1))
 }

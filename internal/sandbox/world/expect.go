@@ -34,7 +34,7 @@ const (
 	Finished      Tally = "finished"      // applications that succeeded or were cancelled
 	Unfinished    Tally = "unfinished"    // the other applications
 	DriversLost   Tally = "driversLost"   // applications whose driver failed, or was deleted by somebody else
-	ExecutorsLost Tally = "executorsLost" // executors that ended while their driver still wanted them
+	ExecutorsLost Tally = "executorsLost" // executors that ended before their application, other than by Scale
 	Zones         Tally = "zones"         // distinct zones of the bound pods
 	NodesUsed     Tally = "nodes"         // distinct nodes of the bound pods
 )

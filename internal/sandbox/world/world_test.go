@@ -30,6 +30,20 @@ func (s stage) bind(node string, pods ...string) {
 	}
 }
 
+const visitor = `
+apiVersion: v1
+kind: Pod
+metadata: {name: visitor-driver, namespace: visitor, labels: {spark-role: driver, spark-app-name: visitor, spark-app-selector: spark-1}}
+spec:
+  containers: [{name: driver, image: spark}]
+  volumes: [{name: spark-conf-volume-driver, configMap: {name: conf}}]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: conf, namespace: visitor}
+data: {spark.properties: spark.executor.instances=3}
+`
+
 func TestStandIns(t *testing.T) {
 	cluster := sandboxtest.Start(t)
 	stories := map[string]func(stage){
@@ -88,6 +102,26 @@ func TestStandIns(t *testing.T) {
 			s.DeletePods("web")
 			s.Await("notebook", world.Pending.Is(2))
 		},
+		"a driver that somebody else created gets a stand-in, until its namespace is deleted": func(s stage) {
+			s.Namespace("visitor")
+			s.Apply(visitor)
+			s.bind("node-0", "visitor-driver", "visitor-exec-1", "visitor-exec-2", "visitor-exec-3")
+			s.Await("visitor", world.Completed.Is(1), world.Bound.Is(4))
+			if err := s.Client.CoreV1().Namespaces().Delete(s.t.Context(), "visitor", metav1.DeleteOptions{}); err != nil {
+				s.t.Fatal(err)
+			}
+			s.Await("visitor", world.DriversLost.Is(1), world.Bound.Is(0))
+		},
+		"a pod keeps its room while it terminates, and loses it with its node": func(s stage) {
+			s.AddNodes(world.Nodes{Name: "spot"})
+			s.Submit(world.App{Name: "slow", Executors: 1, Client: true, PodShutdown: time.Hour})
+			s.bind("spot-0", "slow-exec-1")
+			s.Await("slow", world.Completed.Is(1))
+			s.Finish("slow")
+			s.Hold("slow", 300*time.Millisecond, world.Bound.Is(1))
+			s.RemoveNodes("spot-0")
+			s.Await("slow", world.Bound.Is(0))
+		},
 		"the stand-ins outlive a restart of the API server": func(s stage) {
 			s.Submit(world.App{Name: "patient", Executors: 1})
 			s.RestartAPIServer()
@@ -100,7 +134,8 @@ func TestStandIns(t *testing.T) {
 	shared.Close()
 	for name, story := range stories {
 		t.Run(name, func(t *testing.T) {
-			w := world.New(t.Context(), t, cluster.ControlPlane, world.Options{})
+			defer removePods(t, cluster)
+			w := world.New(t.Context(), t, cluster.ControlPlane, world.Options{Adopt: true})
 			defer w.Close()
 			story(stage{&sandboxtest.Story{Cluster: cluster, World: w}, t})
 		})
@@ -125,6 +160,15 @@ func TestStandIns(t *testing.T) {
 		})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+// removePods keeps one story's pods out of the next, since they share a control plane.
+func removePods(t *testing.T, cluster *sandboxtest.Cluster) {
+	for _, namespace := range []string{world.DefaultNamespace, "doomed", "tight"} {
+		if err := cluster.Client.CoreV1().Pods(namespace).DeleteCollection(t.Context(), *metav1.NewDeleteOptions(0), metav1.ListOptions{}); err != nil {
+			t.Error(err)
 		}
 	}
 }

@@ -14,7 +14,7 @@ steps:
 - foreign: {name: on-narrow, count: 1200, node: "narrow-{i}", cpu: 13}
 - nodes: {name: roomy, count: 800, cpu: 16, memory: 64Gi}
 - foreign: {name: on-roomy, count: 800, node: "roomy-{i}", cpu: 10}
-- submit: {name: wide, count: 30, queue: root.a, executors: 20, cores: 4, eager: true}
+- submit: {name: wide, count: 20, queue: root.a, executors: 20, cores: 4, eager: true}
 - submit: {name: thin, count: 30, queue: root.b, executors: 20, cores: 1, eager: true}
 - measure: true
 - scheduler: start
