@@ -1,0 +1,254 @@
+package admission
+
+import (
+	"encoding/binary"
+	"slices"
+	"strings"
+	"time"
+
+	"muster.dev/muster/internal/ranked"
+	"muster.dev/muster/pkg/gang"
+	"muster.dev/muster/pkg/placement"
+	"muster.dev/muster/pkg/queues"
+	"muster.dev/muster/pkg/reason"
+	"muster.dev/muster/pkg/resources"
+)
+
+type askKind uint8
+
+const (
+	forGang    askKind = iota // an application that waits to be admitted
+	forMissing                // the members that an admitted one is due and has no place for
+	forSurplus                // one member more
+)
+
+// ask is a request for room. It is in line, or parked on what blocked it. Gangs that are alike in everything that
+// admission looks at share one ask, so that a backlog of thousands costs one try.
+type ask struct {
+	ranked.Spot // among the urgent ones
+	kind        askKind
+	// urgent asks go ahead of the line: missing members, and successors of a hold.
+	urgent bool
+	class  classKey // zero for an ask that is not shared
+	apps   []*app   // oldest first; the first is the one that is tried
+	group  *group   // of surplus
+	ticket queues.Ticket
+
+	parking
+	// why is the outcome of the last try, and wants and need what was tried.
+	why   *reason.Reason
+	wants []placement.Want
+	need  resources.Amount
+
+	// toldAll is the cause that the applications behind the first were given, and toldAllAt when.
+	toldAll   reason.Cause
+	toldAllAt time.Time
+
+	alarm      alarm
+	retries    int
+	reclaimAt  time.Time
+	reclaimsIn int // failed in a row
+}
+
+// classKey is all that tells one waiting gang from another.
+type classKey struct {
+	queue                *queues.Queue
+	namespace, who, gang string
+	priority             int32
+	floor                int
+	topology             gang.Topology
+}
+
+func (k *ask) head() *app { return k.apps[0] }
+
+// Before orders urgent asks: bound drivers by age, then successors.
+func (k *ask) Before(other *ask) bool {
+	if k.kind != other.kind {
+		return k.kind == forMissing
+	}
+	return longestAdmitted(k.head(), other.head()) < 0
+}
+
+func (a *Admission) newAsk(kind askKind, ap *app, urgent bool) *ask {
+	k := &ask{kind: kind, urgent: urgent, apps: []*app{ap}}
+	k.ticket.Ask = k
+	k.alarm.ring = func() { a.enqueue(k) }
+	return k
+}
+
+func (a *Admission) classOf(ap *app) classKey {
+	wants := a.attemptOf(&ask{apps: []*app{ap}}).wants
+	who := ap.identity.User + "\x00" + strings.Join(ap.identity.Groups, "\x00")
+	return classKey{ap.seat.Queue, ap.id.namespace, who, shapesOf(wants), ap.priority, ap.members(floorOf), ap.topology()}
+}
+
+func shapesOf(wants []placement.Want) string {
+	var text []byte
+	for _, w := range wants {
+		text = binary.AppendUvarint(append(text, w.Shape.Key[:]...), uint64(w.Count))
+	}
+	return string(text)
+}
+
+// askForGang puts a waiting application in line.
+func (a *Admission) askForGang(ap *app) {
+	successor := a.holdOf(ap) != nil
+	if ap.ask != nil && ap.ask.urgent == successor {
+		return
+	}
+	a.withdraw(ap)
+	if ap.asked.IsZero() {
+		ap.asked = a.now
+	}
+	var class classKey
+	if !successor && !ap.apart && !ap.partial && ap.lead.Options.Deadline.After == 0 {
+		class = a.classOf(ap)
+	}
+	k := a.line.classes[class]
+	if k == nil {
+		k = a.newAsk(forGang, ap, successor)
+		if ap.ask, k.class = k, class; class != (classKey{}) {
+			a.line.classes[class] = k
+		}
+		a.enqueue(k)
+		return
+	}
+	i, _ := slices.BinarySearchFunc(k.apps, ap, older)
+	ap.ask, k.apps = k, slices.Insert(k.apps, i, ap)
+	if i == 0 {
+		a.dropContender(k)
+		a.enqueue(k)
+	} else if k.parked {
+		a.tellAll(ap, k.why, a.moreNodes(k))
+	}
+}
+
+// askForMembers keeps an admitted application's asks in step with what it misses, and with the pods that wait.
+func (a *Admission) askForMembers(ap *app) {
+	a.settle(ap)
+	if len(ap.awaits) > 0 {
+		a.withdraw(ap)
+		a.tellAll(ap, reclaiming, false)
+		return
+	}
+	missing := ap.missing() > 0
+	switch {
+	case !missing:
+		a.dropAsk(ap.ask)
+		ap.ask, ap.standing = nil, standing{}
+	case ap.ask == nil:
+		ap.ask, ap.asked = a.newAsk(forMissing, ap, true), a.now
+		a.enqueue(ap.ask)
+	case !ap.ask.parked || !slices.Equal(ap.ask.wants, a.attemptOf(ap.ask).wants):
+		a.enqueue(ap.ask)
+	}
+	for _, g := range ap.groups {
+		switch {
+		case g.pending.Len() == 0 || g.leads || g.missing() > 0 || len(g.slots) > 0 || missing && !ap.started || !ap.takesMembers():
+			a.dropAsk(g.surplus)
+			g.surplus = nil
+		case g.surplus == nil:
+			g.surplus = a.newAsk(forSurplus, ap, false)
+			g.surplus.group, g.surplus.reclaimAt = g, a.now.Add(ap.seat.Queue.Spec.Policy.ReclaimDelay)
+			a.enqueue(g.surplus)
+		case !g.surplus.parked:
+			a.enqueue(g.surplus)
+		}
+	}
+}
+
+// withdraw takes all of an application's asks out of line.
+func (a *Admission) withdraw(ap *app) {
+	for _, g := range ap.groups {
+		a.dropAsk(g.surplus)
+		g.surplus = nil
+	}
+	k := ap.ask
+	if ap.ask = nil; k == nil {
+		return
+	}
+	if len(k.apps) == 1 {
+		a.dropAsk(k)
+		return
+	}
+	if i, _ := slices.BinarySearchFunc(k.apps, ap, older); i > 0 {
+		k.apps = slices.Delete(k.apps, i, i+1)
+		return
+	}
+	a.dropContender(k)
+	a.ledger.Dequeue(&k.ticket)
+	k.apps[0], k.apps = nil, k.apps[1:]
+	a.enqueue(k)
+}
+
+func (a *Admission) dropAsk(k *ask) {
+	if k != nil {
+		a.dequeue(k)
+		a.dropContender(k)
+		delete(a.line.classes, k.class)
+	}
+}
+
+// moreNodes reports whether the pods of a parked ask should tell autoscalers that more nodes would help.
+func (a *Admission) moreNodes(k *ask) bool {
+	if kind := k.why.Kind; kind != reason.NodesFull || k.why.Nodes == nil || k.head().seat.Queue.Spec.Policy.NoDemand {
+		return false
+	}
+	return k.kind == forSurplus || !a.demand
+}
+
+// tellAsk gives the pods of a parked ask its reason. Those behind the first application are told of a new cause only
+// now and then: in a long line, causes can change faster than they could be written.
+func (a *Admission) tellAsk(k *ask, changed bool) (again time.Time) {
+	const calm = 10 * time.Second
+	if k.kind == forSurplus {
+		if changed {
+			a.tellSurplus(k)
+		}
+		return time.Time{}
+	}
+	ap := k.head()
+	if ap.lead.Options.Deadline.NodesOnly {
+		ap.nodesOnly.set(k.why.Kind == reason.NodesFull || k.why.Kind == reason.BehindClaim && k.account == nil, a.now)
+		a.touch(ap)
+	}
+	if changed || ap.driver != nil && ap.driver.state == pending {
+		a.tellAll(ap, k.why, a.moreNodes(k))
+	}
+	switch cause := k.why.Cause(); {
+	case cause == k.toldAll || k.why.Kind == reason.BehindClaim && !k.toldAllAt.IsZero():
+	case !k.toldAllAt.IsZero() && !a.reached(k.toldAllAt.Add(calm)):
+		return k.toldAllAt.Add(calm)
+	default:
+		k.toldAll, k.toldAllAt = cause, a.now
+	}
+	if a.now.Equal(k.toldAllAt) || k.apps[len(k.apps)-1].untold() {
+		for _, behind := range k.apps[1:] {
+			a.tellAll(behind, k.why, a.moreNodes(k))
+		}
+	}
+	return time.Time{}
+}
+
+func (ap *app) untold() bool { return ap.pods.has(ap.lead) && ap.lead.told == reason.Cause{} }
+
+// tellSurplus asks autoscalers only for as many pods as the queue has room for.
+func (a *Admission) tellSurplus(k *ask) {
+	within := k.head().seat.Holds(resources.Amount{}, k.group.shape.Requests, false)
+	for e := k.group.pending.Front(); e != nil; e, within = e.Next(), within-1 {
+		a.tell(e.Value.(*pod), k.why, within > 0 && a.moreNodes(k))
+	}
+}
+
+// tellNewcomer gives a member that has just arrived the reason that its fellows have.
+func (a *Admission) tellNewcomer(p *pod) {
+	ap, g := p.app, p.group
+	switch k := ap.ask; {
+	case !ap.takesMembers() || ap.started && len(g.slots) >= g.pending.Len():
+	case g.surplus != nil && g.surplus.parked:
+		within := ap.seat.Holds(resources.Amount{}, g.shape.Requests, false) >= g.pending.Len()
+		a.tell(p, g.surplus.why, within && a.moreNodes(g.surplus))
+	case k != nil && k.why != nil:
+		a.tell(p, k.why, a.moreNodes(k))
+	}
+}

@@ -1,0 +1,254 @@
+package admission
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"muster.dev/muster/pkg/gang"
+	"muster.dev/muster/pkg/queues"
+	"muster.dev/muster/pkg/resources"
+)
+
+// forecastPatience bounds how long a new leader waits for the forecasts of bound drivers before it admits others.
+const forecastPatience = 30 * time.Second
+
+// Saved is what no pod shows, and a later leader needs. It is a stored format: fields may only be added.
+type Saved struct {
+	Draining []SavedQueue `json:"draining,omitempty"`
+	Holds    []SavedHold  `json:"holds,omitempty"`
+}
+
+// SavedQueue is a queue that the file no longer names, and in which applications still run.
+type SavedQueue struct {
+	Path            string           `json:"path"`
+	Guaranteed      resources.Limits `json:"guaranteed,omitempty"`
+	Max             resources.Limits `json:"max,omitempty"`
+	MaxApplications int              `json:"maxApplications,omitempty"`
+}
+
+// SavedHold is the room that is kept for a streaming job's successor.
+type SavedHold struct {
+	Namespace         string      `json:"namespace"`
+	ID                string      `json:"id"`
+	Name              string      `json:"name"`
+	User              string      `json:"user"`
+	Groups            []string    `json:"groups,omitempty"`
+	Queue             string      `json:"queue"`
+	Ended             time.Time   `json:"ended"`
+	Until             time.Time   `json:"until"`
+	ShufflePartitions int         `json:"shufflePartitions,omitempty"`
+	Slots             []SavedSlot `json:"slots"`
+}
+
+// SavedSlot is one slot of a hold.
+type SavedSlot struct {
+	Node     string           `json:"node"`
+	Requests resources.Amount `json:"requests"`
+}
+
+type restoration struct {
+	loading  bool
+	draining map[string]*queues.Spec
+	// awaited are the bound drivers whose slots cannot be planned until their forecasts come.
+	awaited set[*app]
+	alarm   alarm
+}
+
+// Saved returns what must be stored.
+func (a *Admission) Saved() (saved Saved) {
+	for q := range a.ledger.All() {
+		if q.Draining {
+			saved.Draining = append(saved.Draining, SavedQueue{q.Spec.Path, q.Spec.Guaranteed, q.Max, q.MaxApplications})
+		}
+	}
+	for _, holds := range a.holds {
+		for _, ap := range holds {
+			hold := SavedHold{ap.id.namespace, ap.id.id, ap.lead.AppName, ap.identity.User, ap.identity.Groups, ap.queuePath(),
+				ap.endedAt.UTC(), ap.lapse.UTC(), ap.evidence.ShufflePartitions, nil}
+			for _, pl := range ap.slots() {
+				hold.Slots = append(hold.Slots, SavedSlot{pl.node.Name, pl.requests})
+			}
+			saved.Holds = append(saved.Holds, hold)
+		}
+	}
+	slices.SortFunc(saved.Holds, func(x, y SavedHold) int { return cmp.Or(x.Ended.Compare(y.Ended), cmp.Compare(x.ID, y.ID)) })
+	return saved
+}
+
+// Restore rebuilds the books of an earlier leader. It follows SetQueues, and load sets every node and pod there is.
+func (a *Admission) Restore(saved Saved, load func()) {
+	a.begin()
+	r := &a.restore
+	r.loading, r.draining, r.awaited = true, map[string]*queues.Spec{}, set[*app]{}
+	for _, q := range saved.Draining { // parents come first
+		parentPath := strings.TrimSuffix(q.Path, path.Ext(q.Path))
+		parent := cmp.Or(a.ledger.Config.Find(parentPath), r.draining[parentPath])
+		if parent != nil && parentPath != q.Path && a.ledger.Config.Find(q.Path) == nil {
+			policy := parent.Policy
+			policy.PriorityOffset, policy.PriorityFence, policy.ReclaimFence = 0, false, false
+			r.draining[q.Path] = &queues.Spec{Name: q.Path[len(parentPath)+1:], Path: q.Path, Parent: parent, Leaf: true,
+				Guaranteed: q.Guaranteed, Max: q.Max, MaxApplications: q.MaxApplications, Policy: policy}
+		}
+	}
+	load()
+	for _, hold := range saved.Holds {
+		a.restoreHold(hold)
+	}
+	for ap := range a.apps {
+		if ap.phase == admitted {
+			a.resume(ap)
+			if ap.forecast == nil && ap.members(liveOf) < max(ap.members(wantOf), 1) && ap.lapse.After(a.now) {
+				r.awaited.add(ap)
+			}
+		}
+	}
+	r.loading, r.draining, r.alarm.ring = false, nil, func() { r.awaited = nil }
+	if len(r.awaited) > 0 {
+		a.setAlarm(&r.alarm, a.now.Add(forecastPatience))
+	}
+}
+
+func (a *Admission) restored(ap *app) {
+	if delete(a.restore.awaited, ap); len(a.restore.awaited) == 0 {
+		a.alarms.Remove(&a.restore.alarm)
+	}
+}
+
+func (a *Admission) restoreHold(hold SavedHold) {
+	taken := false // by a successor that was bound just before the last leader stopped
+	key := holdKey{hold.Namespace, hold.User, hold.Name}
+	for ap := range a.apps {
+		taken = taken || ap.phase == admitted && ap.holdKey() == key && !ap.admittedAt.Before(hold.Ended.Truncate(time.Millisecond))
+	}
+	if taken || !hold.Until.After(a.now) {
+		return
+	}
+	lead := &pod{Pod: gang.Pod{AppID: hold.ID, AppName: hold.Name, Options: gang.Options{HoldFor: hold.Until.Sub(hold.Ended)},
+		Object: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: hold.Namespace, CreationTimestamp: metav1.NewTime(hold.Ended)}}}}
+	a.serial++
+	lead.serial = a.serial
+	ap := a.addApp(lead, true)
+	ap.identity, ap.endedAt, ap.evidence.ShufflePartitions = queues.Identity{User: hold.User, Groups: hold.Groups}, hold.Ended, hold.ShufflePartitions
+	spec, _ := a.ledger.Config.Resume(hold.Queue, a.requestOf(ap))
+	a.takeSeat(ap, cmp.Or(a.restore.draining[hold.Queue], spec, a.ledger.Config.Recovery()))
+	a.count(ap, true)
+	a.beginHold(ap, hold.Until)
+	g := ap.addGroup(gang.ExecutorGroup)
+	for _, slot := range hold.Slots {
+		if n := a.cluster.Find(slot.Node); n != nil && n.Free.Lacks(&slot.Requests) == "" {
+			a.addSlot(a.occupy(g, n, slot.Requests))
+		}
+	}
+	a.touch(ap)
+}
+
+// adopt takes in a bound pod that has no place here. If it is trusted, its application counts as admitted: an earlier
+// leader, or YuniKorn, bound it. A pod that came with its node already set holds room and earns nothing by it.
+func (a *Admission) adopt(p *pod, trusted bool) {
+	ap := p.app
+	if p.refusal = nil; p.group == nil {
+		g := ap.group(p.Group)
+		if !g.seen && len(g.slots) == 0 {
+			g.shape, g.seen = gang.ShapeOf(unbound(p.Object)), true
+		}
+		a.join(p, g)
+	}
+	g, n := p.group, a.cluster.Node(p.Object.Spec.NodeName)
+	if g.missing() <= 0 && len(g.slots) > 0 { // the pod stands in for one of them
+		a.lift(g.slots[len(g.slots)-1])
+		a.dropSlots(ap, isLifted)
+	}
+	if ap.phase == waiting {
+		a.withdraw(ap)
+	}
+	if ap.phase == waiting && trusted || ap.phase == ended && ap.seat == nil {
+		a.readmit(ap, p)
+	}
+	a.give(p, a.occupy(g, n, gang.Requests(p.Object)))
+	a.shaken.add(n)
+	if !g.leads && ap.phase == admitted {
+		ap.started, ap.domain = true, cmp.Or(ap.domain, n.Label(ap.topology().Key))
+	}
+}
+
+func unbound(object *corev1.Pod) *corev1.Pod {
+	pod := *object
+	pod.Spec.NodeName = ""
+	return &pod
+}
+
+// readmit seats an application by the record on one of its bound pods.
+func (a *Admission) readmit(ap *app, p *pod) {
+	created := p.Object.CreationTimestamp.Time
+	record, err := gang.ParseRecord(p.Object.Annotations[gang.AnnotationRecord])
+	if err != nil {
+		record = &gang.Record{}
+	}
+	a.unseat(ap)
+	a.takeSeat(ap, a.recordedQueue(ap, record.Queue, created))
+	if ap.phase == ended {
+		return
+	}
+	ap.phase, ap.admittedAt, ap.blocked = admitted, sooner(later(record.Admitted, ap.submitted), a.now), nil
+	a.count(ap, true)
+	for _, recorded := range record.Groups {
+		g := ap.group(recorded.Name)
+		g.count, g.floor = recorded.Count, recorded.Min
+	}
+	if !a.restore.loading {
+		a.resume(ap)
+	}
+}
+
+// recordedQueue checks what a record claims. The pod's author can edit it, so it counts only where the rules agree with
+// it, or where the file has changed since the pod was made and the identity may use that queue.
+func (a *Admission) recordedQueue(ap *app, recorded string, created time.Time) *queues.Spec {
+	config, request := a.ledger.Config, a.requestOf(ap)
+	placed, err := config.Place(request)
+	if err == nil && placed.Spec.Path == recorded {
+		return placed.Spec
+	}
+	older := !created.After(a.file.Applied)
+	if spec := a.restore.draining[recorded]; spec != nil && older {
+		return spec
+	}
+	// An orphan has lost the driver that named its queue, and soon goes.
+	if spec, ok := config.Resume(recorded, request); ok && (older || ap.phase == ended || a.file.missing) {
+		return spec
+	}
+	if err == nil {
+		return placed.Spec
+	}
+	return config.Recovery()
+}
+
+// resume works out what an application that was admitted elsewhere is still due, and until when.
+func (a *Admission) resume(ap *app) {
+	progress, patience := ap.admittedAt, a.opts.Timers.DriverStart
+	ap.highWater = ap.members(liveOf)
+	if ap.driver == nil || ap.driver.running() {
+		ap.highWater, patience = ap.highWater+1, a.opts.Timers.Slots
+	}
+	for p := range ap.pods {
+		if p.state == bound {
+			progress = later(progress, p.Object.CreationTimestamp.Time)
+			for _, c := range p.Object.Status.ContainerStatuses {
+				if p == ap.driver && c.State.Running != nil {
+					progress = later(progress, c.State.Running.StartedAt.Time)
+				}
+			}
+		}
+	}
+	if ap.lapse = sooner(progress, a.now).Add(patience); !ap.lapse.After(a.now) {
+		return
+	}
+	for _, g := range ap.groups {
+		g.want = max(g.want, g.keeps())
+	}
+}

@@ -1,0 +1,378 @@
+package admission
+
+import (
+	"cmp"
+	"slices"
+
+	"muster.dev/muster/internal/ranked"
+	"muster.dev/muster/pkg/gang"
+	"muster.dev/muster/pkg/placement"
+	"muster.dev/muster/pkg/queues"
+	"muster.dev/muster/pkg/resources"
+)
+
+// harm ranks victims, the least first. Within each rank, pods that asked to be spared go last.
+type harm int
+
+const (
+	harmSurplus  harm = 2 * (iota + 1)
+	harmMember        // an executor of the gang, or a slot that is held for a successor
+	harmDeclared      // a member of a declared minimum or of a streaming job
+	harmWhole         // a driver, and with it all of its application
+	harmNever
+)
+
+// search looks for the victims of one attempt. It lifts them as it goes.
+type search struct {
+	*Admission
+	t      *attempt
+	rights map[*queues.Queue]queues.Right
+	// candidates may be victims, in the order of choice where their harm is the same.
+	candidates []*place
+	byNode     map[*placement.Node][]*place
+	// units is what has been lifted, in the order of choice. A unit is taken whole or not at all.
+	units [][]*place
+	// planned counts the evictions in units, by application.
+	planned map[*app]int
+	// holed nodes have been cleared once for a shape that the filters may refuse there.
+	holed  set[*placement.Node]
+	chosen []*place
+}
+
+// newSearch lifts the pods that are on their way out and lists the candidates. It returns nil if there are neither.
+func (a *Admission) newSearch(t *attempt) *search {
+	s := &search{Admission: a, t: t, rights: map[*queues.Queue]queues.Right{}, byNode: map[*placement.Node][]*place{},
+		planned: map[*app]int{}, holed: set[*placement.Node]{}}
+	need, entitled := t.need(), false
+	for ap := range a.apps {
+		if ap.seat == nil || ap == t.app || ap.held.Pods == 0 {
+			continue
+		}
+		q := ap.seat.Queue
+		right, known := s.rights[q]
+		if !known {
+			right = a.ledger.RightOver(t.app.seat.Queue, q, need)
+			s.rights[q] = right
+		}
+		if right.Ground == queues.NoGround || right.Ground == queues.ByPriority && ap.priority >= t.app.priority {
+			continue
+		}
+		entitled = true
+		s.list(ap, right.Stands(""))
+	}
+	if !entitled || len(s.candidates)+len(s.units) == 0 {
+		return nil
+	}
+	for _, unit := range s.units {
+		a.lift(unit...)
+	}
+	slices.SortFunc(s.candidates, cheapestFirst)
+	for _, pl := range s.candidates {
+		s.byNode[pl.node] = append(s.byNode[pl.node], pl)
+	}
+	return s
+}
+
+func (s *search) list(ap *app, borrows bool) {
+	for p := range ap.pods {
+		switch {
+		case p.state != bound || p.place.excused:
+		case p.evicted || len(p.takers) > 0 || p.leaving && !s.leavesSlot(p):
+			s.units = append(s.units, []*place{p.place})
+		case borrows && !p.sparedUntil.After(s.now):
+			s.candidates = append(s.candidates, p.place)
+		}
+	}
+	// Freed room belongs to the gang that asked for it, and the slots of a driver in flight are about to be relied on.
+	if borrows && len(ap.awaits) == 0 && (ap.started || !ap.reclaimed && ap.takesMembers()) {
+		s.candidates = append(s.candidates, ap.slots()...)
+	}
+}
+
+// cheapestFirst puts what has not started ahead, then low priority, then the newest.
+func cheapestFirst(x, y *place) int {
+	progress := func(pl *place) (stage int, serial uint64) {
+		switch p := pl.pod; {
+		case p == nil:
+			return 0, pl.group.app.serial
+		case p.leaving || !p.running():
+			return 1, p.serial
+		default:
+			return 2, p.serial
+		}
+	}
+	stageX, serialX := progress(x)
+	stageY, serialY := progress(y)
+	return cmp.Or(cmp.Compare(stageX, stageY), cmp.Compare(x.group.app.priority, y.group.app.priority),
+		cmp.Compare(serialY, serialX), cmp.Compare(x.node.Index, y.node.Index))
+}
+
+// harmOf ranks a candidate, given what has been lifted so far.
+func (s *search) harmOf(pl *place) harm {
+	g, p := pl.group, pl.pod
+	ap := g.app
+	ground := s.rights[ap.seat.Queue].Ground
+	left := ap.members(func(g *group) int { return g.live + len(g.slots) - g.lifted })
+	expendable := p == nil || p.leaving || p.Executor && !s.atFailureLimit(ap)
+	h := harmNever
+	switch {
+	case pl.lifted:
+		return harmNever
+	case ap.phase == holding:
+		h = harmMember
+	case ap.phase != admitted && p.Executor: // it has outlived its driver
+		h = harmSurplus
+	case g.leads || !expendable || left <= 1 && (p == nil || !p.leaving):
+		if ap.seat.Queue.Spec.Policy.ReclaimDrivers {
+			h = harmWhole
+		}
+	case g.live+len(g.slots)-g.lifted > g.floor:
+		h = harmSurplus
+	case ap.streaming() || ap.forecast != nil && ap.forecast.Declared:
+		h = harmDeclared
+	default:
+		h = harmMember
+	}
+	if ground == queues.ByFairShare && h != harmSurplus {
+		return harmNever
+	}
+	if h != harmNever && (p != nil && p.Options.Spare || ap.lead.Options.Spare) {
+		h++
+	}
+	return h
+}
+
+// atFailureLimit reports whether one more eviction could end an application, were Spark to count each as a failure.
+func (s *search) atFailureLimit(ap *app) bool {
+	return ap.forecast != nil && ap.forecast.FailureLimit > 0 && ap.evictions+s.planned[ap] >= ap.forecast.FailureLimit
+}
+
+// choose lifts a candidate, or all of its application, unless that takes its queue too low in the wanted resource.
+func (s *search) choose(pl *place, h harm, wanted resources.Name) bool {
+	ap, unit := pl.group.app, []*place{pl}
+	if h >= harmWhole {
+		unit = ap.slots()
+		for p := range ap.pods {
+			if p.place != nil && (p.state != bound || p.sparedUntil.After(s.now)) {
+				return false
+			} else if p.place != nil {
+				unit = append(unit, p.place)
+			}
+		}
+		unit = slices.DeleteFunc(unit, func(pl *place) bool { return pl.lifted || pl.excused })
+	}
+	s.push(unit)
+	if !s.rights[ap.seat.Queue].Stands(wanted) {
+		s.popTo(len(s.units) - 1)
+		return false
+	}
+	return true
+}
+
+func (s *search) push(unit []*place) {
+	s.lift(unit...)
+	s.units = append(s.units, unit)
+	s.tally(unit, 1)
+}
+
+func (s *search) popTo(n int) {
+	for _, unit := range s.units[n:] {
+		s.putBack(unit...)
+		s.tally(unit, -1)
+	}
+	s.units = s.units[:n]
+}
+
+func (s *search) tally(unit []*place, sign int) {
+	if pl := unit[0]; pl.pod != nil && !pl.pod.leaving {
+		s.planned[pl.group.app] += sign
+	}
+}
+
+// chooseFor lifts the least harmful of some candidates that frees a resource, and of those the one that frees most of
+// what is lacking. It returns harmNever if there is none.
+func (s *search) chooseFor(candidates []*place, wanted resources.Name, lacking int64) harm {
+	refused := set[*place]{}
+	for {
+		var best *place
+		least, most := harmNever, int64(0)
+		for _, pl := range candidates {
+			frees := min(pl.requests.Get(wanted), lacking)
+			if frees == 0 || refused.has(pl) {
+				continue
+			}
+			if h := s.harmOf(pl); h < least || h == least && h < harmNever && frees > most {
+				best, least, most = pl, h, frees
+			}
+			if least == harmSurplus && most == lacking {
+				break
+			}
+		}
+		if best == nil || s.choose(best, least, wanted) {
+			return least
+		}
+		for _, pl := range candidates { // what was too much for its queue is so for its like
+			if pl.group == best.group {
+				refused.add(pl)
+			}
+		}
+	}
+}
+
+// run finds victims with which the whole attempt fits, and keeps only those that its plan needs. They are left lifted,
+// in chosen. If it fails, nothing is lifted.
+func (s *search) run() (placement.Plan, bool) {
+	const rounds = 8 // the filters can refuse the nodes that a round clears
+	for range rounds {
+		if !s.clearNodes() || !s.clearQuota() {
+			break
+		}
+		plan, b := s.fit(s.t)
+		if b == nil {
+			s.chosen = s.neededUnits(s.t, plan, s.units)
+			if len(s.chosen) > 0 || s.guaranteed() {
+				return plan, true
+			}
+			break
+		}
+		if b.why.Nodes == nil {
+			break
+		}
+	}
+	s.popTo(0)
+	return placement.Plan{}, false
+}
+
+// guaranteed reports whether the asker is within its guarantee, which is what lets it use room that is claimed.
+func (s *search) guaranteed() bool {
+	for _, right := range s.rights {
+		if right.Ground == queues.ByGuarantee {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *search) clearQuota() bool {
+	need := s.t.need()
+	for !s.t.renews(need) {
+		short := s.t.app.seat.Short(need, 0)
+		if short == nil {
+			break
+		}
+		within := slices.DeleteFunc(slices.Clone(s.candidates), func(pl *place) bool {
+			return !slices.Contains(pl.group.app.seat.Accounts, short.Account)
+		})
+		for account := short.Account; short != nil; short = account.Short(need, 0) {
+			if s.chooseFor(within, short.Resource, short.Used+short.Need-short.Max) == harmNever {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// clearNodes makes room for the members that do not fit as things are.
+func (s *search) clearNodes() bool {
+	some := *s.t
+	some.partial = true
+	plan := s.planNodes(&some)
+	if plan.Miss == nil {
+		return true
+	}
+	if plan.Miss.Refusal != "" {
+		return false
+	}
+	taken := map[*placement.Node]resources.Amount{}
+	for i, nodes := range plan.Nodes {
+		for _, n := range nodes {
+			taken[n] = taken[n].Add(s.t.wants[i].Shape.Requests)
+		}
+	}
+	for i, w := range slices.Backward(s.t.wants) {
+		if !s.makeHoles(w.Shape, w.Count-len(plan.Nodes[i]), taken) {
+			return false
+		}
+	}
+	return true
+}
+
+// hole is the cost of making room for one more member on a node.
+type hole struct {
+	ranked.Spot
+	node    *placement.Node
+	harm    harm
+	victims int
+	first   *place
+}
+
+// Before puts the cheapest hole on top.
+func (h *hole) Before(other *hole) bool {
+	order := cmp.Or(cmp.Compare(h.harm, other.harm), cmp.Compare(h.victims, other.victims))
+	if order == 0 && h.victims > 0 {
+		order = cheapestFirst(h.first, other.first)
+	}
+	return cmp.Or(order, cmp.Compare(h.node.Index, other.node.Index)) < 0
+}
+
+func (s *search) makeHoles(shape *gang.Shape, count int, taken map[*placement.Node]resources.Amount) bool {
+	if count == 0 {
+		return true
+	}
+	var holes ranked.Heap[*hole]
+	asked := count
+	pool, r := s.cluster.Pool(shape), s.t.request
+	for n := range s.byNode {
+		outside := r.Topology.Mode == gang.Required && n.Label(r.Topology.Key) != r.Domain
+		if !pool.Has(n) || outside || s.shuns(s.t.app, n) || shape.Entangled && s.holed.has(n) {
+			continue
+		}
+		mark, h := len(s.units), &hole{node: n}
+		// A node with room that the plan did not use is one that the filters refuse.
+		if s.dig(h, shape, taken[n]) && h.victims > 0 {
+			holes.Put(h)
+		}
+		s.popTo(mark)
+	}
+	for count > 0 && holes.Len() > 0 {
+		h, mark := holes.Top(), len(s.units)
+		holes.Remove(h)
+		if !s.dig(h, shape, taken[h.node]) {
+			s.popTo(mark)
+			continue
+		}
+		if holes.Len() > 0 && holes.Top().Before(h) { // it has become dearer since it was priced
+			s.popTo(mark)
+			holes.Put(h)
+			continue
+		}
+		taken[h.node] = taken[h.node].Add(shape.Requests)
+		s.holed.add(h.node)
+		if count--; !shape.Entangled {
+			holes.Put(h)
+		}
+	}
+	if count > 0 && count < asked && shape.Entangled {
+		clear(s.holed) // spread, unlike anti-affinity, allows several members on a node: the next round tries that
+		return true
+	}
+	return count == 0
+}
+
+// dig lifts victims until one more pod of a shape fits on a node, and prices the hole.
+func (s *search) dig(h *hole, shape *gang.Shape, taken resources.Amount) bool {
+	mark := len(s.units)
+	h.harm, h.victims = 0, 0
+	for {
+		room := h.node.Free.Sub(taken)
+		wanted := room.Lacks(&shape.Requests)
+		if wanted == "" {
+			return true
+		}
+		worst := s.chooseFor(s.byNode[h.node], wanted, shape.Requests.Get(wanted)-room.Get(wanted))
+		if worst == harmNever {
+			return false
+		}
+		h.harm, h.victims, h.first = max(h.harm, worst), h.victims+len(s.units[len(s.units)-1]), s.units[mark][0]
+	}
+}

@@ -1,0 +1,220 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/bits-and-blooms/bitset"
+	corev1 "k8s.io/api/core/v1"
+
+	"muster.dev/muster/pkg/gang"
+	"muster.dev/muster/pkg/resources"
+)
+
+// Want is a number of pods of one shape.
+type Want struct {
+	Shape *gang.Shape
+	Count int
+	// Own is set when Shape.Pod is the very pod to place, so that its volume claims count.
+	Own bool
+	// Driver marks the pod that a partial plan places first, and that may lie outside a preferred domain.
+	Driver bool
+}
+
+// Request is a gang to place.
+type Request struct {
+	Wants []Want
+	// Topology has its Key filled in. Domain is where the gang already is: it is tried first, or alone if required.
+	Topology gang.Topology
+	Domain   string
+	// Partial places what fits, instead of all or nothing.
+	Partial bool
+	// Room stands in for each node's free room, if it is set.
+	Room func(*Node) resources.Amount
+	// Filters can refuse nodes that have room, if it is set.
+	Filters Filters
+}
+
+// Filters are the rules that placement does not know itself: those of the scheduler's stock plugins.
+type Filters interface {
+	Begin(wants []Want) Trial
+}
+
+// Trial judges the nodes of one plan, in the order in which the plan takes them. A refusal of "" accepts.
+type Trial interface {
+	// Start turns to a shape, or to a new pass over the nodes for the same one. It can refuse all nodes at once.
+	Start(want Want) (refusal string)
+	Check(n *Node) (refusal string)
+	// Place notes that one pod of the shape goes to n.
+	Place(n *Node)
+	End()
+}
+
+// Plan is a node for each pod. It holds nothing until its owner takes the room.
+type Plan struct {
+	// Nodes has a list for each Want, in the order in which the pods must be bound.
+	Nodes [][]*Node
+	// Miss is nil when every pod has a node.
+	Miss *Miss
+}
+
+// Miss says why a gang does not fit.
+type Miss struct {
+	// Want is the index of the shape that fell short, and Placed how many of it fit.
+	Want, Placed int
+	// Alone is set when only room decided, and no other shape had taken any: Placed then bounds any gang of that shape.
+	Alone bool
+	// Filtered is set when there was room that the filters refused. Refusal is set when they refused the shape outright.
+	Filtered bool
+	Refusal  string
+	// Apart is set when the gang fits, but not within one required domain.
+	Apart bool
+	// Nodes counts the nodes by why they take no more.
+	Nodes map[string]int
+}
+
+// Plan places a gang. It first asks whether there is room at all, which is cheap, then tries one domain at a time.
+func (c *Cluster) Plan(r Request) Plan {
+	open := c.arrange(r, scope{}, false)
+	if open.Miss != nil && !r.Partial {
+		return open.explained()
+	}
+	if open.Miss == nil && wantsNearness(r) {
+		if near := c.planNear(r, open); near != nil {
+			return near.Plan
+		}
+	}
+	anywhere := scope{}
+	if r.Topology.Mode == gang.Required {
+		if !r.Partial {
+			return Plan{Miss: &Miss{Want: open.order[0], Apart: true, Filtered: r.Filters != nil && Entangled(r.Wants)}}
+		}
+		anywhere.domain = c.roomiest(r)
+	} else if r.Filters == nil {
+		return open.explained()
+	}
+	return c.arrange(r, anywhere, true).explained()
+}
+
+// Entangled reports whether other pods decide where any of these may go.
+func Entangled(wants []Want) bool {
+	return slices.ContainsFunc(wants, func(w Want) bool { return w.Shape.Entangled })
+}
+
+// wantsNearness leaves out the gangs that only prefer one domain, and whose own constraints spread them over several.
+func wantsNearness(r Request) bool {
+	if r.Topology.Mode != gang.Preferred {
+		return r.Topology.Mode == gang.Required
+	}
+	spreads := slices.ContainsFunc(r.Wants, func(w Want) bool {
+		return slices.ContainsFunc(w.Shape.Pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+			return c.TopologyKey == r.Topology.Key
+		})
+	})
+	return !spreads && (r.Domain != "" || len(r.Wants) > 1 || len(r.Wants) == 1 && r.Wants[0].Count > 1)
+}
+
+// planNear looks for one domain that holds the gang: on the nodes that it likes best, then on any, then with the
+// driver elsewhere.
+func (c *Cluster) planNear(r Request, open *fill) *fill {
+	all := c.domainsOf(r.Topology.Key)
+	names := c.candidates(r, all)
+	if first := open.Nodes[open.order[0]]; r.Domain == "" && len(first) > 0 {
+		names = toFront(names, first[0].Label(r.Topology.Key))
+	}
+	var scopes []scope
+	if r.Domain == "" && slices.ContainsFunc(r.Wants, func(w Want) bool { return len(c.Pool(w.Shape).tiers) > 1 }) {
+		scopes = append(scopes, scope{bestTier: true})
+	}
+	scopes = append(scopes, scope{})
+	if r.Topology.Mode == gang.Preferred && slices.ContainsFunc(r.Wants, func(w Want) bool { return w.Driver }) {
+		scopes = append(scopes, scope{driverFree: true})
+	}
+	for _, s := range scopes {
+		for _, name := range names {
+			s.domain = all.nodes[name]
+			f := c.arrange(r, s, false)
+			if f.Miss == nil && r.Filters != nil {
+				f = c.arrange(r, s, true)
+			}
+			if f.Miss == nil {
+				return f
+			}
+			if f.Miss.Refusal != "" && r.Topology.Mode == gang.Required {
+				return f
+			}
+		}
+	}
+	return nil
+}
+
+// candidates lists the domains that a request may use, its own first.
+func (c *Cluster) candidates(r Request, all *domains) []string {
+	if r.Domain == "" || r.Topology.Mode != gang.Required {
+		return toFront(all.names, r.Domain)
+	}
+	if all.nodes[r.Domain] == nil {
+		return nil
+	}
+	return []string{r.Domain}
+}
+
+func toFront(names []string, name string) []string {
+	if i := slices.Index(names, name); i > 0 {
+		return slices.Concat(names[i:i+1], names[:i], names[i+1:])
+	}
+	return names
+}
+
+// roomiest returns the nodes of the domain that holds most of the gang.
+func (c *Cluster) roomiest(r Request) *bitset.BitSet {
+	all, best, most := c.domainsOf(r.Topology.Key), &bitset.BitSet{}, 0
+	for _, name := range c.candidates(r, all) {
+		if placed := c.arrange(r, scope{domain: all.nodes[name]}, false).Placed(); placed > most {
+			best, most = all.nodes[name], placed
+		}
+	}
+	return best
+}
+
+// Placed counts the pods that have a node.
+func (p Plan) Placed() (n int) {
+	for _, nodes := range p.Nodes {
+		n += len(nodes)
+	}
+	return n
+}
+
+// arrange fills a scope with the largest shape first. Where that leaves a rarer shape no node, such as a driver with
+// its own selector, it tries again with the rarest first, each on the node where it costs the others least.
+func (c *Cluster) arrange(r Request, s scope, filtered bool) *fill {
+	order := make([]int, len(r.Wants))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(c.size(r.Wants[j]), c.size(r.Wants[i])) })
+	f := c.fill(r, s, order, filtered, false)
+	if f.Miss == nil || len(order) == 1 || f.Miss.Alone && !r.Partial {
+		return f
+	}
+	order = slices.Clone(order)
+	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(rarity(r.Wants[i]), rarity(r.Wants[j])) })
+	return c.fill(r, s, order, filtered, true)
+}
+
+func rarity(w Want) int {
+	if w.Driver {
+		return 0
+	}
+	return w.Count
+}
+
+// size is the largest part of the cluster that one pod takes.
+func (c *Cluster) size(w Want) (size float64) {
+	for name, value := range w.Shape.Requests.All() {
+		if name != resources.Pods {
+			size = max(size, float64(value)/float64(c.Capacity.Get(name)))
+		}
+	}
+	return size
+}
