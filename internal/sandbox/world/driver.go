@@ -34,6 +34,7 @@ type app struct {
 	alive, running, lost, failures       int // executors
 	boundDrivers, boundExecutors         int
 	driverRunning, driverLost, succeeded bool
+	executorRan                          bool
 	submitted, completed, ended          time.Time
 }
 
@@ -156,6 +157,7 @@ func (w *World) started(p *pod) {
 	a := p.app
 	if p.role == roleExecutor {
 		a.running++
+		a.executorRan = true
 	} else if a.driverRunning = true; a.plan != nil {
 		w.tasks.Go(func() { w.drive(a) })
 	}

@@ -46,7 +46,7 @@ func (a *app) state() string {
 		return "submitted"
 	case a.boundDrivers+a.boundExecutors == 0:
 		return "waiting" + why
-	case a.completed.IsZero() && (a.plan != nil || a.running == 0):
+	case a.completed.IsZero() && (a.plan != nil || !a.executorRan):
 		return "starting" + why
 	case a.running == 1:
 		return "running with 1 executor" + why
