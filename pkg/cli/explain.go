@@ -69,20 +69,22 @@ func newExplainCommand(env *Env) *cobra.Command {
 }
 
 // story is an explanation for people: titled sections, each left out when it has nothing to say.
-type story struct{ strings.Builder }
+type story struct{ text strings.Builder }
+
+func (s *story) String() string { return s.text.String() }
 
 func (s *story) field(name, value string) {
 	if value != "" {
-		fmt.Fprintf(s, "%-13s%s\n", name+":", oneLine(value))
+		fmt.Fprintf(&s.text, "%-13s%s\n", name+":", oneLine(value))
 	}
 }
 
 func (s *story) section(title string, lines ...string) {
 	if len(lines) > 0 {
-		fmt.Fprintf(s, "\n%s:\n", oneLine(title))
+		fmt.Fprintf(&s.text, "\n%s:\n", oneLine(title))
 	}
 	for _, line := range lines {
-		fmt.Fprintf(s, "  %s\n", oneLine(line))
+		fmt.Fprintf(&s.text, "  %s\n", oneLine(line))
 	}
 }
 
