@@ -1,0 +1,43 @@
+// Command muster-scheduler is a secondary Kubernetes scheduler that starts Spark applications as gangs.
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apiserver/pkg/server"
+	"k8s.io/component-base/cli"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/cli/globalflag"
+	"k8s.io/component-base/logs"
+	_ "k8s.io/component-base/logs/json/register"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo"
+	"k8s.io/component-base/term"
+	"k8s.io/component-base/version/verflag"
+
+	"muster.dev/muster/pkg/scheduler"
+)
+
+func main() {
+	options := scheduler.NewOptions()
+	command := &cobra.Command{
+		Use: "muster-scheduler",
+		Long: `Muster starts a Spark application only when its driver and all its executors fit, and shares
+the cluster through the queues in one ConfigMap. It also takes kube-scheduler's flags.`,
+		Args:              cobra.NoArgs,
+		PersistentPreRunE: func(*cobra.Command, []string) error { return options.Stock.ComponentGlobalsRegistry.Set() },
+		RunE: func(*cobra.Command, []string) error {
+			verflag.PrintAndExitIfRequested()
+			return scheduler.Run(server.SetupSignalContext(), options)
+		},
+	}
+	flags := options.Stock.Flags
+	verflag.AddFlags(flags.FlagSet("global"))
+	globalflag.AddGlobalFlags(flags.FlagSet("global"), command.Name(), logs.SkipLoggingConfigurationFlags())
+	for _, set := range flags.FlagSets {
+		command.Flags().AddFlagSet(set)
+	}
+	columns, _, _ := term.TerminalSize(command.OutOrStdout())
+	cliflag.SetUsageAndHelpFunc(command, *flags, columns)
+	os.Exit(cli.Run(command))
+}

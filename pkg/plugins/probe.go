@@ -1,0 +1,228 @@
+package plugins
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"muster.dev/muster/pkg/gang"
+	"muster.dev/muster/pkg/placement"
+)
+
+// Refusals of the probe's own. Each completes "3 node(s) ...".
+const (
+	refusedGone   = "are gone"
+	refusedVolume = "are not where its volumes or devices are"
+	refusedSpread = "would break its topology spread"
+)
+
+// Probe runs the stock filters for a plan. It may only be used between scheduling cycles, on their goroutine, since it
+// works on their snapshot.
+type Probe struct {
+	Context  context.Context //nolint:containedctx // placement, which calls the probe, has no use for one
+	Cache    cache.Cache
+	Snapshot *cache.Snapshot
+	Claims   corelisters.PersistentVolumeClaimLister
+	// Framework returns the profile for a scheduler name, or any profile for a name that is not ours.
+	Framework func(schedulerName string) framework.Framework
+	// Promised yields the slots that matter, which the cache does not show.
+	Promised func(entangledOnly bool, matters func(*gang.Shape) bool) iter.Seq2[*gang.Shape, *placement.Node]
+}
+
+var _ placement.Filters = &Probe{}
+
+// trial is one plan's view of the cluster: the snapshot, with stand-ins for the slots and the plan's own pods.
+type trial struct {
+	*Probe
+	err       error
+	entangled bool
+	standIns  []*corev1.Pod
+
+	want      placement.Want
+	pod       *corev1.Pod
+	framework framework.Framework
+	state     fwk.CycleState
+	allowed   *fwk.PreFilterResult
+	// spreadKeys are the labels that the shape is spread over. A domain that has had a pod since PreFilter is used:
+	// for the others, PreFilter's counts still hold and its minimum can only be too low, so it need not be run again.
+	spreadKeys []string
+	used       map[[2]string]bool
+}
+
+type probeMark struct{}
+
+// Clone has nothing to copy.
+func (m probeMark) Clone() fwk.StateData { return m }
+
+// Begin starts a trial.
+func (p *Probe) Begin(wants []placement.Want) placement.Trial {
+	t := &trial{Probe: p, entangled: placement.Entangled(wants)}
+	if t.err = p.Cache.UpdateSnapshot(klog.FromContext(p.Context), p.Snapshot); t.err != nil {
+		return t
+	}
+	matters := func(other *gang.Shape) bool {
+		return slices.ContainsFunc(wants, func(w placement.Want) bool {
+			return constrains(w.Shape, other) || constrains(other, w.Shape)
+		})
+	}
+	for shape, node := range p.Promised(!t.entangled, matters) {
+		t.standIn(shape.Pod, node.Name)
+	}
+	return t
+}
+
+// constrains reports whether a rule of one shape could be about the other. It errs towards yes.
+func constrains(shape, other *gang.Shape) bool {
+	if !shape.Entangled {
+		return false
+	}
+	selectors := []*metav1.LabelSelector{}
+	for _, c := range shape.Pod.Spec.TopologySpreadConstraints {
+		selectors = append(selectors, c.LabelSelector)
+	}
+	for _, term := range affinityTerms(shape.Pod) {
+		selectors = append(selectors, term.LabelSelector)
+	}
+	return len(gang.HostPorts(shape.Pod)) > 0 && len(gang.HostPorts(other.Pod)) > 0 ||
+		slices.ContainsFunc(selectors, func(s *metav1.LabelSelector) bool {
+			if s == nil {
+				return false
+			}
+			return labels.ValidatedSetSelector(s.MatchLabels).Matches(labels.Set(other.Pod.Labels))
+		})
+}
+
+func affinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	return slices.Concat(fwk.GetPodAffinityTerms(pod.Spec.Affinity), fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity))
+}
+
+// standIn puts a copy of a pod on a node of the snapshot.
+func (t *trial) standIn(like *corev1.Pod, node string) *framework.PodInfo {
+	pod := *like
+	pod.UID, pod.Spec.NodeName, pod.Spec.Volumes, pod.DeletionTimestamp = types.UID("slot-"+strconv.Itoa(len(t.standIns))), node, nil, nil
+	info, _ := framework.NewPodInfo(&pod) // terms that do not parse are refused by PreFilter
+	if t.Snapshot.AssumePod(info) == nil {
+		t.standIns = append(t.standIns, &pod)
+	}
+	return info
+}
+
+// End takes the stand-ins out of the snapshot, which needs the last to go first.
+func (t *trial) End() {
+	logger := klog.FromContext(t.Context)
+	for _, pod := range slices.Backward(t.standIns) {
+		if err := t.Snapshot.ForgetPod(logger, pod); err != nil {
+			logger.Error(err, "Could not take a planned pod out of the snapshot")
+		}
+	}
+}
+
+// Start runs PreFilter for a shape.
+func (t *trial) Start(want placement.Want) string {
+	if t.err != nil {
+		return t.err.Error()
+	}
+	if want != t.want {
+		t.want, t.pod, t.spreadKeys = want, t.podFor(want), nil
+		t.framework = t.Framework(t.pod.Spec.SchedulerName)
+		for _, c := range t.pod.Spec.TopologySpreadConstraints {
+			if c.WhenUnsatisfiable == corev1.DoNotSchedule {
+				t.spreadKeys = append(t.spreadKeys, c.TopologyKey)
+			}
+		}
+	}
+	t.state, t.used = framework.NewCycleState(), nil
+	t.state.Write(probeKey, probeMark{})
+	allowed, status, _ := t.framework.RunPreFilterPlugins(t.Context, t.state, t.pod)
+	if !status.IsSuccess() {
+		return status.Message()
+	}
+	t.allowed = allowed
+	t.state.GetSkipFilterPlugins().Insert(names.NodeResourcesFit) // placement counts room itself, with slots and without victims
+	return ""
+}
+
+// podFor strips from a group's example the claims that each member will have for itself. Shared volumes stay.
+func (t *trial) podFor(want placement.Want) *corev1.Pod {
+	if want.Own || !want.Shape.Claims {
+		return want.Shape.Pod
+	}
+	pod := *want.Shape.Pod
+	pod.Spec.ResourceClaims = nil
+	pod.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), func(v corev1.Volume) bool {
+		if v.PersistentVolumeClaim == nil {
+			return v.Ephemeral != nil
+		}
+		claim, err := t.Claims.PersistentVolumeClaims(pod.Namespace).Get(v.PersistentVolumeClaim.ClaimName)
+		return err != nil || !slices.ContainsFunc(claim.Spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool {
+			return mode == corev1.ReadWriteMany || mode == corev1.ReadOnlyMany
+		})
+	})
+	return &pod
+}
+
+// Check runs Filter on one node.
+func (t *trial) Check(n *placement.Node) string {
+	for _, key := range t.spreadKeys {
+		if t.used[[2]string{key, n.Label(key)}] {
+			return refusedSpread
+		}
+	}
+	info, err := t.Snapshot.Get(n.Name)
+	if err != nil {
+		return refusedGone
+	}
+	if !t.allowed.AllNodes() && !t.allowed.NodeNames.Has(n.Name) {
+		return refusedVolume
+	}
+	status := t.framework.RunFilterPlugins(t.Context, t.state, t.pod, info)
+	if status.IsSuccess() {
+		return ""
+	}
+	if status.Plugin() == names.PodTopologySpread && len(t.spreadKeys) == 1 {
+		t.use(n) // its domain's other nodes would fare no better
+		return refusedSpread
+	}
+	return strings.TrimPrefix(cmp.Or(status.Message(), "are refused by "+status.Plugin()), "node(s) ")
+}
+
+func (t *trial) use(n *placement.Node) {
+	if t.used == nil {
+		t.used = map[[2]string]bool{}
+	}
+	for _, key := range t.spreadKeys {
+		t.used[[2]string{key, n.Label(key)}] = true
+	}
+}
+
+// Place shows the filters one more pod of the plan.
+func (t *trial) Place(n *placement.Node) {
+	if !t.entangled {
+		return
+	}
+	placed := t.standIn(t.pod, n.Name)
+	node, err := t.Snapshot.Get(n.Name)
+	switch affine := len(affinityTerms(t.pod)) > 0; {
+	case err != nil:
+	case len(t.spreadKeys) == 0 && affine:
+		t.framework.RunPreFilterExtensionAddPod(t.Context, t.state, t.pod, placed, node)
+	case affine: // AddPod would also update the spread, and gets its minimum wrong across nodes
+		t.Start(t.want)
+	default:
+		t.use(n)
+	}
+}
