@@ -55,7 +55,7 @@ func (r Result) judge(t Target) (ratio, bound, verdict string) {
 			instead = "-"
 		}
 	}
-	met := false
+	var met bool
 	switch {
 	case t.AtLeast > 0:
 		bound, met = fmt.Sprintf(">= %g", t.AtLeast), value >= t.AtLeast
