@@ -18,6 +18,7 @@ var subcommands = []func(*Env) *cobra.Command{
 	newForecastCommand,
 	newVersionCommand,
 	newValidateCommand,
+	newDoctorCommand,
 }
 
 // NewCommand builds the muster command.
