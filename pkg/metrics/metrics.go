@@ -70,6 +70,7 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	now := c.now() // first, so that the snapshot is at most a second older
 	snapshot, out := c.source.Snapshot(), sink(metrics)
 	out.gauge(leader, truth(snapshot.Leader))
 	if !snapshot.Leader {
@@ -77,7 +78,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	out.cluster(snapshot)
 	out.counters(snapshot)
-	out.queues(snapshot, c.roster.pick(snapshot.Queues), c.now())
+	out.queues(snapshot, c.roster.pick(snapshot.Queues), now)
 }
 
 // sink is one scrape.

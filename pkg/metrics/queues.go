@@ -70,6 +70,9 @@ func reported(capacity resources.Amount, limits ...resources.Limits) []resources
 func (s sink) queues(snapshot *status.Snapshot, picked []*status.Queue, now time.Time) {
 	s.gauge(queuesOmitted, float64(len(snapshot.Queues)-len(picked)))
 	longest := longestWaits(snapshot.Applications, now)
+	// A quiet cluster keeps its snapshot while its queues go on using room. The last second is left out, since
+	// the room may have changed within it, and a counter must never step back.
+	quiet := max(now.Sub(snapshot.Taken)-time.Second, 0).Seconds()
 	for _, q := range picked {
 		s.gauge(queueInfo, 1, q.Path, strconv.FormatBool(q.Leaf), q.State)
 		s.gauge(queueShare, q.Share, q.Path)
@@ -92,7 +95,8 @@ func (s sink) queues(snapshot *status.Snapshot, picked []*status.Queue, now time
 			if value, ok := q.Max.Get(name); ok {
 				room("max", value)
 			}
-			s.counter(queueSeconds, inBaseUnit(name, q.ResourceSeconds[name]), q.Path, string(name))
+			seconds := q.ResourceSeconds[name] + quiet*float64(q.Used.Get(name)+q.Held.Get(name))
+			s.counter(queueSeconds, inBaseUnit(name, seconds), q.Path, string(name))
 		}
 	}
 }
