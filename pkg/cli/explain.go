@@ -155,7 +155,7 @@ func needsOf(e *status.Explanation) (lines []string) {
 		lines = append(lines, "In all: "+total.String())
 	}
 	if e.Source != "" {
-		lines = append(lines, "Forecast from: "+e.Source)
+		lines = append(lines, "Forecast: "+e.Source)
 	}
 	return lines
 }

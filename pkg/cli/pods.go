@@ -139,7 +139,7 @@ func (g podGroup) explain() *status.Explanation {
 		Namespace: lead.Object.Namespace, ID: lead.AppID, Name: lead.AppName, Pod: lead.Object.Name,
 		Queue: qualified(lead.Options.Queue), Submitted: lead.Object.CreationTimestamp.Time,
 	}}
-	e.Timeline = []status.Moment{{At: e.Submitted, What: "Submitted"}}
+	e.Timeline = []status.Moment{{At: e.Submitted, What: "submitted"}}
 	if lead.Role != gang.Member {
 		e.Driver = gang.Requests(lead.Object)
 	}
@@ -165,8 +165,8 @@ func (g podGroup) readRecord(e *status.Explanation) (floor int) {
 		if err != nil || p.Object.Spec.NodeName == "" {
 			continue
 		}
-		e.Queue, e.Admitted, e.Source = record.Queue, record.Admitted, "the admission record on pod "+p.Object.Name
-		e.Timeline = append(e.Timeline, status.Moment{At: record.Admitted, What: "Admitted to " + record.Queue})
+		e.Queue, e.Admitted, e.Source = record.Queue, record.Admitted, "from the admission record on pod "+p.Object.Name
+		e.Timeline = append(e.Timeline, status.Moment{At: record.Admitted, What: "admitted to " + record.Queue})
 		for _, group := range record.Groups {
 			e.Groups = append(e.Groups, status.Group{Name: group.Name, Count: group.Count, Min: group.Min, Requests: group.Requests})
 			e.Wanted, floor = e.Wanted+group.Count, floor+group.Min

@@ -103,7 +103,7 @@ func TestLookingThroughTheStatusAPI(t *testing.T) {
 		"explain job-1 -n ads -o yaml":   {"fitsWith: 2\n"},
 		"explain pod/job-1-driver --namespace=ads": {"number 1 in its queue's line", "Why it waits (QueueFull):\n queue root.ads.stream has 5",
 			"- it fits with 2 executors", "4 x executor: 2 cores, 8Gi of memory", "In all: 9 cores, 36Gi of memory",
-			"Forecast from: spark.properties", "Ahead of it:", "Holding the room:", "Sizing advice:"},
+			"Forecast: spark.properties", "Ahead of it:", "Holding the room:", "Sizing advice:"},
 	} {
 		t.Run(line, func(t *testing.T) {
 			wantOnScreen(t, typed(slices.Concat([]string{"muster", at}, strings.Fields(line))...), want...)

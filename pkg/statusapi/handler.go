@@ -60,7 +60,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cache-Control", "no-cache")
 	switch {
 	case !s.knowsHost(r):
-		refuse(r, http.StatusForbidden, "host %q is not this server's: use localhost, or list it in --status-allowed-hosts", r.Host).send(w, r)
+		refuse(r, http.StatusForbidden, "host %q is not this server's: use localhost, or list it in --status-allowed-host", r.Host).send(w, r)
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		header.Set("Allow", "GET, HEAD")
 		refuse(r, http.StatusMethodNotAllowed, "the status API only reads: use GET").send(w, r)

@@ -51,5 +51,5 @@ function needs(e) {
     { title: "Pods", class: "number", cell: (g) => [g.count, g.min < g.count && h("span.muted", {}, ", at least ", g.min)] },
     { title: "Each", cell: (g) => words.amount(g.requests) },
     { title: "Together", cell: (g) => words.amount(g.requests, g.count) },
-  ], groups, "Not known yet."), e.source && h("p.source.muted", {}, "Forecast from: ", e.source));
+  ], groups, "Not known yet."), e.source && h("p.source.muted", {}, "Forecast: ", e.source));
 }

@@ -89,13 +89,19 @@ export const legend = (...keys) =>
 /** @param {string | undefined} queue */
 export const queueLink = (queue) => (queue ? h("a.quiet", { href: to(["applications"], { queue }) }, queue) : "–");
 
+/** @param {Application} a @returns {Child} */
+function executors(a) {
+  if (a.bound > a.wanted) return [a.bound, h("span.muted", {}, ` (${a.bound - a.wanted} surplus)`)];
+  return a.wanted ? [a.bound, h("span.muted", {}, " of ", a.wanted)] : "–";
+}
+
 /** The columns of a table of applications. @satisfies {Record<string, Column<Application>>} */
 export const appColumns = {
   name: { title: "Application", class: "name", cell: (a) => [h("a.row", { href: toApplication(a) }, a.name || a.id), h("small", {}, a.namespace)] },
   state: { title: "State", cell: (a) => badge(a.state) },
   queue: { title: "Queue", cell: (a) => queueLink(a.queue) },
   user: { title: "User", class: "clip", cell: (a) => h("a.quiet", { href: to(["applications"], { user: a.user }), title: a.user }, a.user.replace(/^system:serviceaccount:/, "")) },
-  executors: { title: "Executors", class: "number", cell: (a) => (a.wanted || a.bound ? [a.bound, h("span.muted", {}, " of ", a.wanted)] : "–") },
+  executors: { title: "Executors", class: "number", cell: executors },
   room: { title: "Using", class: "unbroken", cell: (a) => [words.amount(a.used), !!a.held.pods && h("small", {}, words.amount(a.held), " held")] },
   waited: { title: "Waited", class: "number", cell: words.waited },
   age: { title: "Age", class: "number", cell: (a) => words.elapsed(a.submitted) },

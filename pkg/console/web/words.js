@@ -24,8 +24,10 @@ export function quantity(resource, value = 0) {
 export const amount = (room, times = 1) =>
   Object.entries(room).filter(([name]) => name !== "pods").map(([name, value = 0]) => quantity(name, value * times)).join(" · ") || "–";
 
+const TITLES = new Map([["cpu", "CPU"], ["memory", "Memory"], ["pods", "Pods"], ["ephemeral-storage", "Local storage"]]);
+
 /** @param {string} resource */
-export const title = (resource) => (resource === "cpu" ? "CPU" : resource === "memory" ? "Memory" : resource === "pods" ? "Pods" : resource);
+export const title = (resource) => TITLES.get(resource) ?? resource;
 
 /** "1 node", "5,000 nodes". @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${rounded.format(count)} ${noun}${count === 1 ? "" : "s"}`;
