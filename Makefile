@@ -16,7 +16,7 @@ CLI_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 IMAGE ?=
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo sandbox test test-spark test-e2e test-race soak bench lint manifests image dist clean
+.PHONY: help build demo sandbox test test-spark test-e2e test-race soak bench lint manifests image-programs image dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,7 @@ sandbox: build ## Keep a private control plane up, for kubectl and spark-submit
 
 test: ## Run the unit, property and integration tests (needs only Go)
 	$(TEST) ./...
+	go test -C hack/image ./...
 
 test-spark: ## Run real Spark against Muster (needs $SPARK_HOME, or micromamba, mamba or conda)
 	hack/spark-test.sh
@@ -63,10 +64,12 @@ lint: ## Check the Go code, its tests and the console's types (needs golangci-li
 manifests: ## Generate manifests/ from the chart (needs helm)
 	hack/manifests.sh
 
-image: ## Build dist/muster-image.tar for PLATFORMS with no Docker engine, and push it if IMAGE is set
+image-programs:
 	for platform in $(PLATFORMS); do \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o .cache/image/$$platform/ ./cmd/muster-scheduler ./cmd/muster || exit; \
 	done
+
+image: image-programs ## Build dist/muster-image.tar for PLATFORMS with no Docker engine, and push it if IMAGE is set
 	go run -C hack/image . -programs '$(CURDIR)/.cache/image' -license '$(CURDIR)/LICENSE' -version '$(VERSION)' \
 		-out '$(CURDIR)/dist/muster-image.tar' -push '$(IMAGE)' $(PLATFORMS)
 

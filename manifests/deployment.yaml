@@ -60,7 +60,7 @@ spec:
                   fieldPath: metadata.namespace
           ports:
             - {name: metrics, containerPort: 9090, protocol: TCP}
-          # The scheduler waits for an API server that is out of reach, which a restart would not mend.
+          # The scheduler serves nothing until it has reached the API server.
           startupProbe:
             httpGet: {path: /livez, port: metrics}
             periodSeconds: 2

@@ -97,12 +97,16 @@ func (w workload) stamp(object *unstructured.Unstructured) string {
 	return w.read(object, "metadata", "annotations", userInfo)
 }
 
-// as returns the client of a user in the group team.
-func (w workload) as(c *sandboxtest.Cluster, user, namespace string) dynamic.ResourceInterface {
+// impersonating acts as a user in the group team.
+func impersonating(c *sandboxtest.Cluster, user string) *rest.Config {
 	config := rest.CopyConfig(c.RESTConfig)
 	config.Impersonate = rest.ImpersonationConfig{UserName: user, Groups: []string{"team"}}
+	return config
+}
+
+func (w workload) as(c *sandboxtest.Cluster, user, namespace string) dynamic.ResourceInterface {
 	resource := schema.FromAPIVersionAndKind(w.apiVersion, w.kind).GroupVersion().WithResource(strings.ToLower(w.kind) + "s")
-	return dynamic.NewForConfigOrDie(config).Resource(resource).Namespace(namespace)
+	return dynamic.NewForConfigOrDie(impersonating(c, user)).Resource(resource).Namespace(namespace)
 }
 
 func must(t *testing.T, err error) {
