@@ -94,11 +94,11 @@ type Admission struct {
 	restore restoration
 	demand  bool
 
-	dirty   []*app
-	shaken  set[*placement.Node]
-	alarms  ranked.Heap[*alarm]
-	ready   []*pod
-	effects Effects
+	dirty, untold []*app
+	shaken        set[*placement.Node]
+	alarms        ranked.Heap[*alarm]
+	ready         []*pod
+	effects       Effects
 
 	counters status.Counters
 	meter    meter
@@ -147,6 +147,7 @@ func (a *Admission) Step() Effects {
 		}
 		a.try(k)
 	}
+	a.tellReasons()
 	effects := a.effects
 	a.effects = Effects{}
 	return effects

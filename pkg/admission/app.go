@@ -85,10 +85,10 @@ type app struct {
 	evictions int
 	missed    bool // its forecast was wrong
 
-	evidence status.Evidence
-	timeline []status.Moment
-	alarm    alarm
-	dirty    bool
+	evidence      status.Evidence
+	timeline      []status.Moment
+	alarm         alarm
+	dirty, untold bool
 }
 
 // group is the pods of one application that can take each other's slots. A driver is a group of one.
@@ -111,6 +111,7 @@ type group struct {
 	pending list.List
 
 	surplus *ask
+	told    telling // what all its waiting pods were last told
 	// lifted counts the live places and slots that a plan in the making has taken off the books.
 	lifted int
 }
@@ -138,9 +139,8 @@ type pod struct {
 	inLine *list.Element
 
 	// refusal is why the pod is in no group.
-	refusal       *reason.Reason
-	told          reason.Cause
-	toldMoreNodes bool
+	refusal *reason.Reason
+	told    telling
 
 	placedAt, retryAt time.Time
 	refusals          int

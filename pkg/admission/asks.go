@@ -118,8 +118,6 @@ func (a *Admission) askForGang(ap *app) {
 	if i == 0 {
 		a.dropContender(k)
 		a.enqueue(k)
-	} else if k.parked {
-		a.tellAll(ap, k.why, a.moreNodes(k))
 	}
 }
 
@@ -128,7 +126,6 @@ func (a *Admission) askForMembers(ap *app) {
 	a.settle(ap)
 	if len(ap.awaits) > 0 {
 		a.withdraw(ap)
-		a.tellAll(ap, reclaiming, false)
 		return
 	}
 	missing := ap.missing() > 0
@@ -186,69 +183,5 @@ func (a *Admission) dropAsk(k *ask) {
 		a.dequeue(k)
 		a.dropContender(k)
 		delete(a.line.classes, k.class)
-	}
-}
-
-// moreNodes reports whether the pods of a parked ask should tell autoscalers that more nodes would help.
-func (a *Admission) moreNodes(k *ask) bool {
-	if kind := k.why.Kind; kind != reason.NodesFull || k.why.Nodes == nil || k.head().seat.Queue.Spec.Policy.NoDemand {
-		return false
-	}
-	return k.kind == forSurplus || !a.demand
-}
-
-// tellAsk gives the pods of a parked ask its reason. Those behind the first application are told of a new cause only
-// now and then: in a long line, causes can change faster than they could be written.
-func (a *Admission) tellAsk(k *ask, changed bool) (again time.Time) {
-	const calm = 10 * time.Second
-	if k.kind == forSurplus {
-		if changed {
-			a.tellSurplus(k)
-		}
-		return time.Time{}
-	}
-	ap := k.head()
-	if ap.lead.Options.Deadline.NodesOnly {
-		ap.nodesOnly.set(k.why.Kind == reason.NodesFull || k.why.Kind == reason.BehindClaim && k.account == nil, a.now)
-		a.touch(ap)
-	}
-	if changed || ap.driver != nil && ap.driver.state == pending {
-		a.tellAll(ap, k.why, a.moreNodes(k))
-	}
-	switch cause := k.why.Cause(); {
-	case cause == k.toldAll || k.why.Kind == reason.BehindClaim && !k.toldAllAt.IsZero():
-	case !k.toldAllAt.IsZero() && !a.reached(k.toldAllAt.Add(calm)):
-		return k.toldAllAt.Add(calm)
-	default:
-		k.toldAll, k.toldAllAt = cause, a.now
-	}
-	if a.now.Equal(k.toldAllAt) || k.apps[len(k.apps)-1].untold() {
-		for _, behind := range k.apps[1:] {
-			a.tellAll(behind, k.why, a.moreNodes(k))
-		}
-	}
-	return time.Time{}
-}
-
-func (ap *app) untold() bool { return ap.pods.has(ap.lead) && ap.lead.told == reason.Cause{} }
-
-// tellSurplus asks autoscalers only for as many pods as the queue has room for.
-func (a *Admission) tellSurplus(k *ask) {
-	within := k.head().seat.Holds(resources.Amount{}, k.group.shape.Requests, false)
-	for e := k.group.pending.Front(); e != nil; e, within = e.Next(), within-1 {
-		a.tell(e.Value.(*pod), k.why, within > 0 && a.moreNodes(k))
-	}
-}
-
-// tellNewcomer gives a member that has just arrived the reason that its fellows have.
-func (a *Admission) tellNewcomer(p *pod) {
-	ap, g := p.app, p.group
-	switch k := ap.ask; {
-	case !ap.takesMembers() || ap.started && len(g.slots) >= g.pending.Len():
-	case g.surplus != nil && g.surplus.parked:
-		within := ap.seat.Holds(resources.Amount{}, g.shape.Requests, false) >= g.pending.Len()
-		a.tell(p, g.surplus.why, within && a.moreNodes(g.surplus))
-	case k != nil && k.why != nil:
-		a.tell(p, k.why, a.moreNodes(k))
 	}
 }

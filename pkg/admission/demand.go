@@ -8,7 +8,6 @@ import (
 
 	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/queues"
-	"muster.dev/muster/pkg/reason"
 	"muster.dev/muster/pkg/resources"
 )
 
@@ -31,8 +30,9 @@ func (a *Admission) SetDemand(on bool) {
 	a.demand = on
 	for _, l := range a.line.byPool {
 		for k := range l.asks {
-			k.why, k.toldAll, k.toldAllAt = nil, reason.Cause{}, time.Time{}
-			a.enqueue(k)
+			for _, ap := range k.apps {
+				a.retell(ap)
+			}
 		}
 	}
 }

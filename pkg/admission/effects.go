@@ -86,25 +86,3 @@ func (a *Admission) note(ap *app, format string, args ...any) string {
 func (a *Admission) announce(ap *app, warning bool, why, format string, args ...any) {
 	a.effects.Notices = append(a.effects.Notices, Notice{ap.lead.Object, warning, why, a.note(ap, format, args...)})
 }
-
-// tell gives a pod its reason, or none, unless it has that cause already.
-func (a *Admission) tell(p *pod, why *reason.Reason, moreNodes bool) {
-	if cause := why.Cause(); cause != p.told || moreNodes != p.toldMoreNodes {
-		p.told, p.toldMoreNodes = cause, moreNodes
-		a.effects.Waits = append(a.effects.Waits, Wait{p.Object, why, moreNodes})
-		a.version++
-	}
-}
-
-// tellAll gives a reason to each pod of an application that waits for a place. A waiting driver speaks for all.
-func (a *Admission) tellAll(ap *app, why *reason.Reason, moreNodes bool) {
-	if ap.driver != nil && ap.driver.state == pending {
-		a.tell(ap.driver, why, moreNodes)
-		return
-	}
-	for p := range ap.pods {
-		if p.state == pending && p.refusal == nil {
-			a.tell(p, why, moreNodes)
-		}
-	}
-}

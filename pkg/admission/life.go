@@ -25,6 +25,7 @@ func (a *Admission) review(ap *app) {
 		return
 	}
 	a.setAlarm(&ap.alarm, due)
+	a.retell(ap)
 }
 
 // wait keeps an application in line, unless something else stands in its way. It returns when to look again.
@@ -33,7 +34,6 @@ func (a *Admission) wait(ap *app) time.Time {
 	deadline := a.checkDeadline(ap)
 	if ap.blocked = a.obstacle(ap); ap.blocked != nil || ap.forecast == nil {
 		a.withdraw(ap)
-		a.tellAll(ap, ap.blocked, false)
 		if ap.notBefore.After(a.now) {
 			return sooner(deadline, ap.notBefore)
 		}
@@ -87,7 +87,6 @@ func (a *Admission) admit(ap *app) {
 	ap.phase, ap.admittedAt, ap.record, ap.blocked = admitted, a.now, "", nil
 	ap.lapse, ap.standing = a.now.Add(a.opts.Timers.DriverStart), standing{}
 	a.count(ap, true)
-	a.tellAll(ap, nil, false)
 
 	waited := a.now.Sub(ap.submitted).Seconds()
 	a.counters.Admitted++
@@ -300,26 +299,4 @@ func (a *Admission) forget(ap *app) {
 	delete(a.apps, ap)
 	delete(a.unsettled, ap)
 	delete(a.entangled, ap)
-}
-
-// reason is why an application, or some of it, waits.
-func (ap *app) reason() *reason.Reason {
-	switch {
-	case ap.blocked != nil:
-		return ap.blocked
-	case len(ap.awaits) > 0:
-		return reclaiming
-	case ap.ask != nil && ap.ask.why != nil:
-		return ap.ask.why
-	case len(ap.stalled) > 0:
-		return ap.stalled[0].refusal
-	case len(ap.gathered) > 0:
-		return gatheringReason
-	}
-	for _, g := range ap.groups {
-		if g.surplus != nil && g.surplus.why != nil {
-			return g.surplus.why
-		}
-	}
-	return nil
 }

@@ -143,7 +143,7 @@ func (a *Admission) park(k *ask, t *attempt, b *block) {
 	case reason.BehindClaim:
 		l.behind.add(k)
 	}
-	due := sooner(a.tellAsk(k, changed), a.nextReclaim(k))
+	due := sooner(a.retellAsk(k), a.nextReclaim(k))
 	if b.filtered {
 		l.filtered.add(k)
 		due = sooner(due, a.now.Add(doubled(time.Second, k.retries, 30*time.Second)))

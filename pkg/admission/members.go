@@ -74,9 +74,7 @@ func (a *Admission) enrol(ap *app) {
 			a.tell(p, p.refusal, false)
 			continue
 		}
-		g := a.groupOf(p)
-		a.join(p, g)
-		a.tellNewcomer(p)
+		a.join(p, a.groupOf(p))
 	}
 	ap.arrivals = nil
 }

@@ -69,7 +69,7 @@ func (a *Admission) placesOn(n *placement.Node) []*place {
 }
 
 func (a *Admission) prune(n *placement.Node) {
-	if n.Object == nil && n.Free.IsZero() {
+	if n.Object == nil && n.Free.IsZero() && len(a.placesOn(n)) == 0 {
 		if state := a.nodes[n]; state != nil {
 			a.alarms.Remove(&state.unbar)
 		}

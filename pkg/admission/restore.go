@@ -2,6 +2,7 @@ package admission
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -30,6 +31,8 @@ type SavedQueue struct {
 	Guaranteed      resources.Limits `json:"guaranteed,omitempty"`
 	Max             resources.Limits `json:"max,omitempty"`
 	MaxApplications int              `json:"maxApplications,omitempty"`
+	// Namespaces are those with applications in it. No other's record may name it.
+	Namespaces []string `json:"namespaces,omitempty"`
 }
 
 // SavedHold is the room that is kept for a streaming job's successor.
@@ -55,6 +58,7 @@ type SavedSlot struct {
 type restoration struct {
 	loading  bool
 	draining map[string]*queues.Spec
+	tenants  map[string][]string // of each draining queue
 	// awaited are the bound drivers whose slots cannot be planned until their forecasts come.
 	awaited set[*app]
 	alarm   alarm
@@ -62,9 +66,16 @@ type restoration struct {
 
 // Saved returns what must be stored.
 func (a *Admission) Saved() (saved Saved) {
+	tenants := map[*queues.Queue]set[string]{}
+	for ap := range a.apps {
+		if ap.seat != nil && ap.seat.Queue.Draining {
+			addTo(tenants, ap.seat.Queue, ap.id.namespace)
+		}
+	}
 	for q := range a.ledger.All() {
 		if q.Draining {
-			saved.Draining = append(saved.Draining, SavedQueue{q.Spec.Path, q.Spec.Guaranteed, q.Max, q.MaxApplications})
+			saved.Draining = append(saved.Draining,
+				SavedQueue{q.Spec.Path, q.Spec.Guaranteed, q.Max, q.MaxApplications, slices.Sorted(maps.Keys(tenants[q]))})
 		}
 	}
 	for _, holds := range a.holds {
@@ -85,11 +96,12 @@ func (a *Admission) Saved() (saved Saved) {
 func (a *Admission) Restore(saved Saved, load func()) {
 	a.begin()
 	r := &a.restore
-	r.loading, r.draining, r.awaited = true, map[string]*queues.Spec{}, set[*app]{}
+	r.loading, r.draining, r.tenants, r.awaited = true, map[string]*queues.Spec{}, map[string][]string{}, set[*app]{}
 	for _, q := range saved.Draining { // parents come first
 		parentPath := strings.TrimSuffix(q.Path, path.Ext(q.Path))
 		parent := cmp.Or(a.ledger.Config.Find(parentPath), r.draining[parentPath])
 		if parent != nil && parentPath != q.Path && a.ledger.Config.Find(q.Path) == nil {
+			r.tenants[q.Path] = q.Namespaces
 			policy := parent.Policy
 			policy.PriorityOffset, policy.PriorityFence, policy.ReclaimFence = 0, false, false
 			r.draining[q.Path] = &queues.Spec{Name: q.Path[len(parentPath)+1:], Path: q.Path, Parent: parent, Leaf: true,
@@ -108,7 +120,7 @@ func (a *Admission) Restore(saved Saved, load func()) {
 			}
 		}
 	}
-	r.loading, r.draining, r.alarm.ring = false, nil, func() { r.awaited = nil }
+	r.loading, r.draining, r.tenants, r.alarm.ring = false, nil, nil, func() { r.awaited = nil }
 	if len(r.awaited) > 0 {
 		a.setAlarm(&r.alarm, a.now.Add(forecastPatience))
 	}
@@ -206,20 +218,23 @@ func (a *Admission) readmit(ap *app, p *pod) {
 	}
 }
 
-// recordedQueue checks what a record claims. The pod's author can edit it, so it counts only where the rules agree with
-// it, or where the file has changed since the pod was made and the identity may use that queue.
+// recordedQueue checks what a record claims. The pod's author can edit it, so it counts only for a queue that the pod
+// could have named, or that its identity may use and may have been given by an earlier file.
 func (a *Admission) recordedQueue(ap *app, recorded string, created time.Time) *queues.Spec {
+	if slices.Contains(a.restore.tenants[recorded], ap.id.namespace) {
+		return a.restore.draining[recorded]
+	}
 	config, request := a.ledger.Config, a.requestOf(ap)
 	placed, err := config.Place(request)
-	if err == nil && placed.Spec.Path == recorded {
+	if err == nil && (placed.Spec.Path == recorded || recorded == "") {
 		return placed.Spec
 	}
-	older := !created.After(a.file.Applied)
-	if spec := a.restore.draining[recorded]; spec != nil && older {
-		return spec
+	named := request
+	named.Queue, named.Strict = recorded, true
+	if other, err := config.Place(named); err == nil && other.Spec.Path == recorded {
+		return other.Spec
 	}
-	// An orphan has lost the driver that named its queue, and soon goes.
-	if spec, ok := config.Resume(recorded, request); ok && (older || ap.phase == ended || a.file.missing) {
+	if spec, ok := config.Resume(recorded, request); ok && (!created.After(a.file.Applied) || a.file.missing) {
 		return spec
 	}
 	if err == nil {

@@ -181,7 +181,9 @@ func (a *Admission) commit(t *attempt, plan placement.Plan) {
 	if k.kind == forSurplus && a.reached(ap.lapse) {
 		ap.lapse = a.now.Add(a.opts.Timers.Replacement)
 	}
-	k.why, k.retries, k.reclaimsIn = nil, 0, 0
+	if k.retries, k.reclaimsIn = 0, 0; k.kind != forGang { // those behind it in a shared ask still have that reason
+		k.why = nil
+	}
 	a.version++
 	a.touch(ap)
 }

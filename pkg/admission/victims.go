@@ -303,12 +303,13 @@ type hole struct {
 	node    *placement.Node
 	harm    harm
 	victims int
+	members int // that the victims make room for
 	first   *place
 }
 
 // Before puts the cheapest hole on top.
 func (h *hole) Before(other *hole) bool {
-	order := cmp.Or(cmp.Compare(h.harm, other.harm), cmp.Compare(h.victims, other.victims))
+	order := cmp.Or(cmp.Compare(h.harm, other.harm), cmp.Compare(h.victims*other.members, other.victims*h.members))
 	if order == 0 && h.victims > 0 {
 		order = cheapestFirst(h.first, other.first)
 	}
@@ -329,7 +330,7 @@ func (s *search) makeHoles(shape *gang.Shape, count int, taken map[*placement.No
 		}
 		mark, h := len(s.units), &hole{node: n}
 		// A node with room that the plan did not use is one that the filters refuse.
-		if s.dig(h, shape, taken[n]) && h.victims > 0 {
+		if s.dig(h, shape, count, taken[n]) && h.victims > 0 {
 			holes.Put(h)
 		}
 		s.popTo(mark)
@@ -337,7 +338,7 @@ func (s *search) makeHoles(shape *gang.Shape, count int, taken map[*placement.No
 	for count > 0 && holes.Len() > 0 {
 		h, mark := holes.Top(), len(s.units)
 		holes.Remove(h)
-		if !s.dig(h, shape, taken[h.node]) {
+		if !s.dig(h, shape, count, taken[h.node]) {
 			s.popTo(mark)
 			continue
 		}
@@ -359,17 +360,22 @@ func (s *search) makeHoles(shape *gang.Shape, count int, taken map[*placement.No
 	return count == 0
 }
 
-// dig lifts victims until one more pod of a shape fits on a node, and prices the hole.
-func (s *search) dig(h *hole, shape *gang.Shape, taken resources.Amount) bool {
+// dig lifts victims until one more pod of a shape fits on a node, and prices the hole. Since count such pods
+// need room, one large victim is better than several small ones.
+func (s *search) dig(h *hole, shape *gang.Shape, count int, taken resources.Amount) bool {
+	if shape.Entangled {
+		count = 1
+	}
 	mark := len(s.units)
 	h.harm, h.victims = 0, 0
 	for {
 		room := h.node.Free.Sub(taken)
 		wanted := room.Lacks(&shape.Requests)
 		if wanted == "" {
+			h.members = min(room.Holds(&shape.Requests), count)
 			return true
 		}
-		worst := s.chooseFor(s.byNode[h.node], wanted, shape.Requests.Get(wanted)-room.Get(wanted))
+		worst := s.chooseFor(s.byNode[h.node], wanted, int64(count)*shape.Requests.Get(wanted)-room.Get(wanted))
 		if worst == harmNever {
 			return false
 		}
