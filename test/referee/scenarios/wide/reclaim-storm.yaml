@@ -10,7 +10,7 @@ steps:
     - name: default
       queues:
       - name: root
-        properties: {preemption.delay: 1s}
+        properties: {preemption.delay: 1ms} # plain has no delay
         queues:
         - {name: a, resources: {guaranteed: {vcore: 800}}}
         - {name: b, resources: {guaranteed: {vcore: 800}}}
