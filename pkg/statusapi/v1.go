@@ -14,7 +14,7 @@ func (s *server) routeAPI() {
 	s.mux.Handle("/api/v1/overview", s.shared(overview))
 	s.mux.Handle("/api/v1/queues", s.shared(ofLeader(queues)))
 	s.mux.Handle("/api/v1/applications", s.shared(ofLeader(applications)))
-	s.mux.Handle("/api/v1/applications/{namespace}/{name}", s.fresh(ofLeader(s.explanation)))
+	s.mux.HandleFunc("/api/v1/applications/{namespace}/{name}", s.explain)
 	s.mux.Handle("/api/v1/nodes", s.shared(ofLeader(nodes)))
 	s.mux.Handle("/api/v1/queuefile", s.shared(ofLeader(queueFile)))
 	s.mux.Handle("/api/", s.fresh(noSuchPath))
@@ -51,15 +51,20 @@ func applications(snapshot *status.Snapshot, r *http.Request) (any, *status.Fail
 	return page(query.Select(snapshot.Applications), r.URL.Query(), status.DefaultPageSize)
 }
 
-func (s *server) explanation(_ *status.Snapshot, r *http.Request) (any, *status.Failure) {
-	namespace, name := r.PathValue("namespace"), r.PathValue("name")
-	found, ok := s.source.Explain(namespace, name)
+// explain pays for a snapshot only to tell a standby from a leader that knows no such name.
+func (s *server) explain(w http.ResponseWriter, r *http.Request) {
+	found, ok := s.source.Explain(r.PathValue("namespace"), r.PathValue("name"))
 	if !ok {
-		return nil, fail(http.StatusNotFound, "Muster knows no application or pod %q in namespace %q", name, namespace)
+		s.fresh(ofLeader(noSuchApplication))(w, r)
+		return
 	}
 	explanation := *found
 	explanation.Advice = advice.For(found)
-	return explanation, nil
+	encode(http.StatusOK, explanation).send(w, r)
+}
+
+func noSuchApplication(_ *status.Snapshot, r *http.Request) (any, *status.Failure) {
+	return nil, fail(http.StatusNotFound, "Muster knows no application or pod %q in namespace %q", r.PathValue("name"), r.PathValue("namespace"))
 }
 
 func page[T any](list []T, values url.Values, defaultSize int) (any, *status.Failure) {

@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -116,6 +118,32 @@ func TestConsoleFollowsLeadershipAndKeepsTheUsersPlace(t *testing.T) {
 	b.sees("6 applications")
 	server.Close()
 	b.sees("Offline, retrying", "6 applications")
+}
+
+type countingSource struct {
+	*statustest.Source
+	explanations atomic.Int32
+}
+
+func (s *countingSource) Explain(namespace, name string) (*status.Explanation, bool) {
+	s.explanations.Add(1)
+	return s.Source.Explain(namespace, name)
+}
+
+func TestConsoleStaysLiveWithoutAskingForAnExplanationEachTime(t *testing.T) {
+	source := &countingSource{Source: statustest.NewSource(statustest.Cluster(2, 1))}
+	b, _ := consoleOf(t, source)
+	b.open("/applications/ads/job-1")
+	b.sees("Place in line 1")
+	for place := 2; place <= 4; place++ {
+		next := statustest.Cluster(2, 1)
+		next.Applications[1].Position = place
+		source.Set(next)
+		b.sees(fmt.Sprint("Place in line ", place))
+	}
+	if asked := source.explanations.Load(); asked > 2 {
+		t.Errorf("four drawings cost %d explanations", asked)
+	}
 }
 
 // BenchmarkConsole reports the time, by the page's own clock, from following a link until the view's rows are painted.

@@ -6,10 +6,31 @@ import { appColumns as c, badge, bullets, card, notice, pageOf, pager, queueLink
 import { to } from "./route.js";
 import * as words from "./words.js";
 
+const EXPLAIN_AGAIN_MS = 20000;
+
+/** @type {{address: string, at: number, explanation: Explanation} | undefined} */
+let last;
+
+/**
+ * An explanation costs the scheduler a plan, and a row of the snapshot costs it nothing. So the row keeps the figures
+ * live, and says when it is time to ask again.
+ * @param {string} namespace @param {string} name @returns {Promise<Explanation>}
+ */
+async function explain(namespace, name) {
+  const address = `${namespace}/${name}`;
+  if (last?.address === address && performance.now() - last.at < EXPLAIN_AGAIN_MS) {
+    const e = last.explanation;
+    const row = (await api.applications({ namespace, search: `${e.id} ${e.pod}` })).items.find((a) => a.id === e.id);
+    if (row?.state === e.state && row.bound === e.bound && row.reason?.kind === e.reason?.kind) return { ...e, ...row, reason: e.reason };
+  }
+  last = { address, at: performance.now(), explanation: await api.explanation(namespace, name) };
+  return last.explanation;
+}
+
 /** @type {View} */
 export async function application(route) {
   const [, namespace = "", name = ""] = route.path;
-  const e = await api.explanation(namespace, name);
+  const e = await explain(namespace, name);
   const places = e.places ?? [];
   return [
     h("nav.crumbs", { "aria-label": "Breadcrumbs" }, h("a.quiet", { href: to(["applications"]) }, "Applications"), " / ",
