@@ -45,8 +45,7 @@ test-race: ## Run the unit tests, and the scheduler of the integration tests, un
 	$(BUILD) -o '$(RACE_BIN)/' ./cmd/muster-sandbox ./cmd/muster
 	CGO_ENABLED=1 $(BUILD) -race -o '$(RACE_BIN)/' ./cmd/muster-scheduler
 	CGO_ENABLED=1 MUSTER_TEST_BIN='$(RACE_BIN)' $(TEST) -race ./pkg/... ./internal/...
-	GORACE=halt_on_error=1 MUSTER_TEST_BIN='$(RACE_BIN)' MUSTER_SCHEDULER='$(RACE_BIN)/muster-scheduler' \
-		$(TEST) -count 1 ./test/integration/...
+	GORACE=halt_on_error=1 MUSTER_TEST_BIN='$(RACE_BIN)' $(TEST) -count 1 ./test/integration/...
 
 soak: ## Run a long simulation through the admission logic
 	go test ./pkg/admission -run TestSoak -soak -timeout 60m

@@ -8,7 +8,7 @@ out=${1:-$root/manifests}
 render() {
 	template=$1 file=$out/$2
 	shift 2
-	text=$(helm template muster "$root/charts/muster" --namespace muster-system --kube-version 1.37.0 \
+	text=$(helm template muster "$root/charts/muster" --namespace muster-system \
 		--set image.repository=registry.example.com/muster --show-only "templates/$template" "$@")
 	mkdir -p "$(dirname "$file")"
 	printf '%s\n' '# Generated from charts/muster by "make manifests". Do not edit.' "$text" | sed '/^# Source: /d; /^$/d' >"$file"

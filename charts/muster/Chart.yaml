@@ -4,7 +4,6 @@ description: A gang scheduler for Apache Spark, with hierarchical queues
 type: application
 version: 0.1.0
 appVersion: v0.1.0
-kubeVersion: ">=1.32.0-0"
 keywords: [scheduler, spark, gang, queues, yunikorn]
 annotations:
   licenses: Apache-2.0
