@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 # Not k8s.io/component-base/version.gitVersion: the scheduler framework reads that as the version of Kubernetes.
-LDFLAGS := -s -w -X muster.dev/muster/pkg/cli.version=$(VERSION) -X main.version=$(VERSION)
+LDFLAGS := -s -w -X muster.dev/muster/pkg/cli.version=$(VERSION)
 BUILD := go build -buildvcs=false -ldflags '$(LDFLAGS)'
 # Many packages start a control plane of their own, which keeps one core busy.
 TEST := go test -p 2 -timeout 40m
