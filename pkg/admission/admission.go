@@ -115,7 +115,7 @@ func (s set[T]) has(v T) bool {
 
 // New starts with no nodes, no pods and no queue file: nothing is admitted until SetQueues.
 func New(opts Options) *Admission {
-	return &Admission{
+	a := &Admission{
 		opts: opts, now: opts.Clock.Now(),
 		cluster: placement.NewCluster(), nodes: map[*placement.Node]*nodeState{}, foreign: map[types.UID]foreignPod{},
 		ledger: queues.NewLedger(queues.Default(), resources.Amount{}), file: queueFile{missing: true},
@@ -124,6 +124,8 @@ func New(opts Options) *Admission {
 		line: newLine(), claims: claims{contenders: set[*ask]{}}, reclaim: reclaims{underWay: map[uint64]*eviction{}},
 		shaken: set[*placement.Node]{}, meter: meter{byPath: map[string]*usage{}},
 	}
+	a.claims.alarm.ring = func() { a.claims.stale = true }
+	return a
 }
 
 // Step makes every decision that is due, and returns what must now happen outside.
@@ -175,7 +177,7 @@ func (a *Admission) begin() {
 
 // touch has an application reviewed in this Step or the next.
 func (a *Admission) touch(ap *app) {
-	if !ap.dirty {
+	if ap.tally = nil; !ap.dirty {
 		ap.dirty = true
 		a.dirty = append(a.dirty, ap)
 	}

@@ -1,9 +1,11 @@
 package admission
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
+	"muster.dev/muster/internal/ranked"
 	"muster.dev/muster/pkg/placement"
 	"muster.dev/muster/pkg/queues"
 	"muster.dev/muster/pkg/reason"
@@ -33,6 +35,8 @@ type standing struct {
 
 // claim is the room that is kept for one ask.
 type claim struct {
+	ranked.Spot
+	a     *Admission
 	ask   *ask
 	wants []placement.Want
 	need  resources.Amount
@@ -40,6 +44,9 @@ type claim struct {
 	pools    []*placement.Pool
 	accounts []*queues.Account
 }
+
+// Before orders candidates for a claim.
+func (c *claim) Before(other *claim) bool { return c.a.compareAsks(c.ask, other.ask) < 0 }
 
 // keeps is the part of a node that the gang would take if it had the node to itself. Others may use what is left.
 func (c *claim) keeps(n *placement.Node) (kept resources.Amount) {
@@ -118,18 +125,25 @@ func (a *Admission) contend(k *ask, from time.Time) {
 	if a.claims.contenders.has(k) || a.opts.Timers.ClaimAfter == 0 {
 		return
 	}
-	if s := &k.head().standing; s.from.IsZero() {
-		s.from = from
-	}
+	s := &k.head().standing
+	s.from = cmp.Or(s.from, from)
 	a.claims.contenders.add(k)
-	a.claims.stale = true
+	if alarm := &a.claims.alarm; a.reached(s.from) {
+		a.claims.stale = true
+	} else if !alarm.Queued() || s.from.Before(alarm.at) {
+		a.setAlarm(alarm, s.from)
+	}
 }
 
 func (a *Admission) dropContender(k *ask) {
-	if a.claims.contenders.has(k) {
-		delete(a.claims.contenders, k)
-		a.claims.stale = true
+	if cs := &a.claims; cs.contenders.has(k) {
+		delete(cs.contenders, k)
+		cs.stale = cs.stale || len(cs.contenders) == 0 || cs.heldBy(k)
 	}
+}
+
+func (cs *claims) heldBy(k *ask) bool {
+	return slices.ContainsFunc(cs.active, func(c *claim) bool { return c.ask == k })
 }
 
 // electClaims gives a claim to the best-ranked contender for each overlapping set of nodes.
@@ -138,27 +152,33 @@ func (a *Admission) electClaims() {
 	if !cs.stale {
 		return
 	}
-	cs.stale, cs.alarm.ring = false, func() { cs.stale = true }
-	var candidates, elected []*claim
+	cs.stale = false
+	var candidates ranked.Heap[*claim]
+	var elected []*claim
 	var due time.Time
 	for k := range cs.contenders {
 		if from := k.head().standing.from; !a.reached(from) {
 			due = sooner(due, from)
-		} else if c := claimOf(k); c != nil {
-			candidates = append(candidates, c)
+		} else if c := a.claimOf(k); c != nil {
+			candidates.Put(c)
 		}
 	}
-	slices.SortFunc(candidates, func(x, y *claim) int { return a.compareAsks(x.ask, y.ask) })
-	for _, c := range candidates {
-		s := &c.ask.head().standing
-		if slices.ContainsFunc(elected, c.overlaps) {
-			s.gained = time.Time{}
-			continue
-		}
+	for candidates.Len() > 0 {
+		c := candidates.Top()
+		candidates.Remove(c)
 		if a.feasible(c) && a.patient(c) {
 			elected = append(elected, c)
+			rest := candidates.Items()
+			candidates = ranked.Heap[*claim]{}
+			for _, other := range rest {
+				if other.Spot = (ranked.Spot{}); c.overlaps(other) {
+					other.ask.head().standing.gained = time.Time{}
+				} else {
+					candidates.Put(other)
+				}
+			}
 		}
-		due = sooner(due, later(s.from, a.now.Add(a.opts.Timers.ClaimPatience/10)))
+		due = sooner(due, later(c.ask.head().standing.from, a.now.Add(a.opts.Timers.ClaimPatience/10)))
 	}
 	a.setAlarm(&cs.alarm, due)
 	if slices.EqualFunc(elected, cs.active, (*claim).same) {
@@ -188,11 +208,11 @@ func (a *Admission) compareAsks(x, y *ask) int {
 
 // claimOf is the claim that an ask would have, or nil if keeping room would not help it. A gang that lacks quota
 // claims its queues up to the one that is full; one that lacks nodes claims all its queues, and the nodes.
-func claimOf(k *ask) *claim {
+func (a *Admission) claimOf(k *ask) *claim {
 	if k.why == nil || k.why.Never || k.why.Limit != nil && k.why.Limit.Resource == "" || k.account == nil && len(k.pools) == 0 {
 		return nil
 	}
-	c := &claim{ask: k, wants: k.wants, need: total(k.wants), pools: k.pools, accounts: k.head().seat.Accounts}
+	c := &claim{a: a, ask: k, wants: k.wants, need: total(k.wants), pools: k.pools, accounts: k.head().seat.Accounts}
 	if k.kind == forMissing && !k.head().started {
 		for _, pl := range k.head().slots() {
 			c.need = c.need.Sub(pl.requests)

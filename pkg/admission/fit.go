@@ -46,8 +46,8 @@ func (a *Admission) checkLimits(t *attempt) *block {
 			}
 		}
 	}
-	if limit := a.checkQuota(t); limit != nil {
-		return &block{why: &reason.Reason{Kind: reason.NamespaceQuota, Parts: t.parts(), Limit: limit}}
+	if why := a.checkQuota(t, t.wants); why != nil {
+		return &block{why: why}
 	}
 	return nil
 }
@@ -95,20 +95,30 @@ func (t *attempt) accepts(plan placement.Plan) bool {
 }
 
 // checkQuota asks whether the namespace's ResourceQuota would let the members that do not exist yet be created.
-func (a *Admission) checkQuota(t *attempt) *reason.Limit {
+func (a *Admission) checkQuota(t *attempt, wants []placement.Want) *reason.Reason {
 	if a.opts.Quota == nil || t.ask.kind != forGang || t.partial {
 		return nil
 	}
 	var asked []gang.Group
-	for i, w := range t.wants {
-		if n := w.Count - t.groups[i].pending.Len(); n > 0 {
-			asked = append(asked, gang.Group{Count: n, Shape: w.Shape})
+	var created resources.Amount
+	for i, w := range wants {
+		exist := min(t.groups[i].pending.Len(), w.Count)
+		if created = created.Add(w.Shape.Requests.Times(exist)); exist < w.Count {
+			asked = append(asked, gang.Group{Name: t.groups[i].noun(), Count: w.Count - exist, Shape: w.Shape})
 		}
 	}
 	if len(asked) == 0 {
 		return nil
 	}
-	return a.opts.Quota(t.app.id.namespace, a.uncreated(t.app.id.namespace), asked)
+	limit := a.opts.Quota(t.app.id.namespace, a.uncreated(t.app.id.namespace), asked)
+	if limit == nil {
+		return nil
+	}
+	why := &reason.Reason{Kind: reason.NamespaceQuota, Limit: limit, Never: limit.Need > limit.Max-created.Get(limit.Resource)}
+	for _, g := range asked {
+		why.Parts = append(why.Parts, reason.Part{Noun: g.Name, Count: g.Count, Each: g.Shape.Requests})
+	}
+	return why
 }
 
 // uncreated yields the members that admitted gangs of a namespace are still to create.
@@ -127,51 +137,52 @@ func (a *Admission) uncreated(namespace string) iter.Seq[gang.Group] {
 	}
 }
 
+// missKey is a gang, and the claim that it was behind.
 type missKey struct {
-	shape gang.Key
-	claim *claim
+	shapes string
+	claim  *claim
+}
+
+// missKey returns what an attempt shares its outcome on the nodes with. It is zero if that is nothing.
+func (t *attempt) missKey() (key missKey) {
+	if len(t.own) > 0 || t.borrowed || t.dry || t.partial || len(t.app.avoid) > 0 || len(t.claims) > 1 || t.request.Topology.Mode == gang.Required {
+		return key
+	}
+	if key.shapes = shapesOf(t.wants); len(t.claims) > 0 {
+		key.claim = t.claims[0]
+	}
+	return key
 }
 
 func (a *Admission) planNodes(t *attempt) placement.Plan {
+	key := t.missKey()
+	if miss := a.line.misses[key]; miss != nil {
+		return placement.Plan{Miss: miss}
+	}
 	r := t.request
 	r.Wants, r.Partial = t.wants, t.partial
 	if !t.dry {
 		r.Filters = a.opts.Filters
 	}
 	if len(t.claims) > 0 || len(t.app.avoid) > 0 {
-		r.Room = func(n *placement.Node) resources.Amount { return a.roomFor(t, n) }
-	}
-	shared := len(t.own) == 0 && !t.borrowed && len(t.app.avoid) == 0 && len(t.claims) <= 1 && !t.dry && (!t.partial || len(t.wants) == 1)
-	key := missKey{}
-	if len(t.claims) > 0 {
-		key.claim = t.claims[0]
-	}
-	for i, w := range t.wants {
-		key.shape = w.Shape.Key
-		if known := a.line.misses[key]; shared && known != nil && known.Placed < w.Count && (!t.partial || known.Placed == 0) {
-			miss := *known
-			miss.Want = i
-			return placement.Plan{Miss: &miss}
-		}
+		r.Kept = func(n *placement.Node) resources.Amount { return a.keptFrom(t, n) }
 	}
 	plan := a.cluster.Plan(r)
-	if miss := plan.Miss; shared && miss != nil && miss.Alone && r.Topology.Mode != gang.Required {
-		key.shape = t.wants[miss.Want].Shape.Key
-		a.line.misses[key] = miss
+	if plan.Miss != nil && !plan.Miss.Filtered && key != (missKey{}) {
+		a.line.misses[key] = plan.Miss
 	}
 	return plan
 }
 
-// roomFor is the room on a node that an attempt may use.
-func (a *Admission) roomFor(t *attempt, n *placement.Node) resources.Amount {
+// keptFrom is the room on a node that an attempt may not use.
+func (a *Admission) keptFrom(t *attempt, n *placement.Node) (kept resources.Amount) {
 	if a.shuns(t.app, n) {
-		return resources.Amount{}
+		return n.Allocatable
 	}
-	room := n.Free
 	for _, c := range t.claims {
-		room = room.Sub(c.keeps(n))
+		kept = kept.Add(c.keeps(n))
 	}
-	return room
+	return kept
 }
 
 func (a *Admission) explainMiss(t *attempt, miss *placement.Miss) *block {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"muster.dev/muster/internal/ranked"
+	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/placement"
 	"muster.dev/muster/pkg/queues"
 	"muster.dev/muster/pkg/reason"
@@ -28,8 +29,9 @@ type line struct {
 	freedAccounts set[*queues.Account]
 	reshaped      bool // one of freedNodes changed in more than its free room
 
-	// misses holds, for shapes that fell short, how many fit. It is an upper bound until room is freed.
+	// misses holds the gangs that do not fit, until room is freed. holds counts how many of a shape do, until any changes hands.
 	misses map[missKey]*placement.Miss
+	holds  map[gang.Key]int
 	// nevers caches whether gangs fit the empty cluster, for one generation of it.
 	nevers   map[classKey]bool
 	neversOf uint64
@@ -47,13 +49,15 @@ type parking struct {
 	parked  bool
 	pools   []*placement.Pool
 	account *queues.Account
+	// roomOnly is set when free room on the nodes is all that it lacks, and is then its key among the misses.
+	roomOnly missKey
 }
 
 func newLine() line {
 	return line{classes: map[classKey]*ask{}, byPool: map[placement.PoolKey]*lot{}, byAccount: map[*queues.Account]*lot{},
 		byNamespace: map[string]set[*ask]{}, filtered: set[*ask]{}, behind: set[*ask]{},
 		freedNodes: set[*placement.Node]{}, freedAccounts: set[*queues.Account]{},
-		misses: map[missKey]*placement.Miss{}, nevers: map[classKey]bool{}}
+		misses: map[missKey]*placement.Miss{}, holds: map[gang.Key]int{}, nevers: map[classKey]bool{}}
 }
 
 // enqueue puts an ask in line.
@@ -130,6 +134,9 @@ func (a *Admission) park(k *ask, t *attempt, b *block) {
 	if b.account != nil {
 		enterLot(l.byAccount, b.account, k, nil)
 	}
+	if b.why.Kind == reason.NodesFull && !b.filtered {
+		k.roomOnly = missKey{shapes: t.missKey().shapes}
+	}
 	if b.onNodes {
 		for _, w := range t.asked {
 			pool := a.cluster.Pool(w.Shape)
@@ -152,15 +159,32 @@ func (a *Admission) park(k *ask, t *attempt, b *block) {
 	if k.urgent {
 		a.contend(k, a.now)
 	}
-	a.claims.stale = a.claims.stale || changed && a.claims.contenders.has(k)
+	a.claims.stale = a.claims.stale || changed && a.claims.contenders.has(k) && (len(a.claims.active) == 0 || a.claims.heldBy(k))
 	a.setAlarm(&k.alarm, due)
 }
 
 func (a *Admission) freeNode(n *placement.Node) {
 	a.line.freedNodes.add(n)
-	if len(a.line.misses) > 0 {
-		clear(a.line.misses)
+	clear(a.line.misses)
+	clear(a.line.holds)
+}
+
+// hopeless reports whether a parked ask is sure not to fit the nodes. Thousands can be asked for the price of one plan.
+func (a *Admission) hopeless(k *ask) bool {
+	if !k.parked || k.roomOnly == (missKey{}) {
+		return false
 	}
+	for _, w := range k.wants {
+		n, known := a.line.holds[w.Shape.Key]
+		if !known {
+			n = a.cluster.Holds(w.Shape, gang.MaxMembers)
+			a.line.holds[w.Shape.Key] = n
+		}
+		if n < w.Count {
+			return true
+		}
+	}
+	return a.line.misses[k.roomOnly] != nil
 }
 
 func (a *Admission) freeAccounts(seat *queues.Seat) {
@@ -215,8 +239,14 @@ func (a *Admission) wake() {
 		}
 		helps := func(w placement.Want) bool { return most.Lacks(&w.Shape.Requests) == "" }
 		for k := range lot.asks {
-			if l.reshaped || l.filtered.has(k) || !k.why.Never && slices.ContainsFunc(k.wants, helps) {
+			switch {
+			case l.reshaped || l.filtered.has(k):
 				a.enqueue(k)
+			case k.why.Never || !slices.ContainsFunc(k.wants, helps) || a.hopeless(k):
+			case k.urgent:
+				a.enqueue(k)
+			default: // it stays parked too, so that going back costs little if the room goes to another
+				a.ledger.Enqueue(&k.ticket)
 			}
 		}
 	}

@@ -147,6 +147,20 @@ func (a *Admission) miss(ap *app, format string, args ...any) {
 	}
 }
 
+// MembersElsewhere takes in that another scheduler has bound an executor of a driver. Unless Muster has had some of
+// them too, the forecast was wrong about whose they are, and they need no slots.
+func (a *Admission) MembersElsewhere(namespace string, driver types.UID) {
+	p := a.pods[driver]
+	if p == nil || p.app == nil || p.app.id.namespace != namespace || p.app.phase != admitted || len(p.app.pods) > 1 {
+		return
+	}
+	a.miss(p.app, "its executors name another scheduler")
+	a.releaseSlots(p.app)
+	for _, g := range p.app.groups {
+		g.shrinkTo(g.live)
+	}
+}
+
 // entitle works out how many places each group is due, now that its waiting pods are known.
 func (a *Admission) entitle(ap *app) {
 	ap.groups = slices.DeleteFunc(ap.groups, func(g *group) bool {

@@ -50,6 +50,7 @@ func (s *strikes) add(n, enough int, first time.Duration, now time.Time) bool {
 }
 
 type foreignPod struct {
+	object   *corev1.Pod
 	node     *placement.Node
 	requests resources.Amount
 }
@@ -95,8 +96,13 @@ func (a *Admission) nodeChanged(n *placement.Node) {
 
 // SetForeign adds or updates a pod that is bound and names another scheduler.
 func (a *Admission) SetForeign(object *corev1.Pod) {
-	now := foreignPod{a.cluster.Node(object.Spec.NodeName), gang.Requests(object)}
-	if old, known := a.foreign[object.UID]; known && old.node == now.node && old.requests.Equal(now.requests) {
+	old, known := a.foreign[object.UID]
+	now := foreignPod{object, a.cluster.Node(object.Spec.NodeName), old.requests}
+	if !known || gang.MayBeResized(old.object, object) {
+		now.requests = gang.Requests(object)
+	}
+	if known && old.node == now.node && old.requests.Equal(now.requests) {
+		a.foreign[object.UID] = now
 		return
 	}
 	a.begin()

@@ -10,6 +10,7 @@ import (
 
 	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/reason"
+	"muster.dev/muster/pkg/resources"
 )
 
 var driverGone = reason.Say(reason.DriverGone, "its driver has ended, so this executor will not be scheduled; delete it")
@@ -23,6 +24,7 @@ func (a *Admission) SetPod(in gang.Pod) {
 		return
 	}
 	trusted := p != nil || a.restore.loading // whoever bound it had the right to, or nothing can tell any more
+	resized := p != nil && p.place != nil && gang.MayBeResized(p.Object, in.Object)
 	switch {
 	case p == nil:
 		p = a.addPod(in)
@@ -31,8 +33,22 @@ func (a *Admission) SetPod(in gang.Pod) {
 	default:
 		p.Object, p.Exited, p.Options.Spare = in.Object, in.Exited, in.Options.Spare
 	}
+	if resized {
+		a.resize(p.place, gang.Requests(p.Object))
+	}
 	if isBound {
 		a.bound(p, trusted)
+	}
+}
+
+func (a *Admission) resize(pl *place, requests resources.Amount) {
+	if !requests.Equal(pl.requests) {
+		a.book(pl, requests.Sub(pl.requests))
+		pl.requests = requests
+		a.freeAccounts(pl.group.app.seat)
+		a.freeNode(pl.node)
+		a.shaken.add(pl.node)
+		a.touch(pl.group.app)
 	}
 }
 
@@ -177,19 +193,12 @@ func (a *Admission) bound(p *pod, trusted bool) {
 		p.app = a.addApp(p, true)
 		p.app.pods.add(p)
 	}
-	ap, requests := p.app, gang.Requests(p.Object)
+	ap := p.app
 	if p.place != nil && p.place.node.Name != p.Object.Spec.NodeName {
 		a.unplace(p)
 	}
-	switch {
-	case p.place == nil:
+	if p.place == nil {
 		a.adopt(p, trusted)
-	case !requests.Equal(p.place.requests): // resized in place
-		a.book(p.place, requests.Sub(p.place.requests))
-		p.place.requests = requests
-		a.freeAccounts(ap.seat)
-		a.freeNode(p.place.node)
-		a.shaken.add(p.place.node)
 	}
 	if p.state != bound {
 		a.leaveFramework(p)
@@ -287,6 +296,9 @@ func (a *Admission) depart(p *pod) {
 func (a *Admission) leavesSlot(p *pod) bool {
 	ap, g, pl := p.app, p.group, p.place
 	if p.evicted || len(p.takers) > 0 || pl.excused || g.live+len(g.slots) >= g.keeps() {
+		return false
+	}
+	if ap.phase == admitted && (g.shape == nil || !pl.requests.Equal(g.shape.Requests)) { // it was resized, or adopted
 		return false
 	}
 	if ap.phase != holding && (ap.phase != admitted || g.leads) {

@@ -81,6 +81,10 @@ func total(wants []placement.Want) (sum resources.Amount) {
 
 // try gives an ask its room, or parks it.
 func (a *Admission) try(k *ask) {
+	if a.hopeless(k) {
+		a.ledger.Dequeue(&k.ticket)
+		return
+	}
 	a.dequeue(k)
 	t := a.attemptOf(k)
 	t.claims = a.claimsAbove(k)
@@ -167,6 +171,7 @@ func (a *Admission) commit(t *attempt, plan placement.Plan) {
 			ap.domain = nodes[0].Label(t.request.Topology.Key)
 		}
 	}
+	clear(a.line.holds)
 	ap.seat.Served()
 	if k.kind == forGang {
 		a.admit(ap)
@@ -197,7 +202,8 @@ func (a *Admission) cutDown(t *attempt) bool {
 	g, wants := t.groups[i], slices.Clone(t.asked)
 	cut := sort.Search(g.count-max(g.floor, 1)+1, func(cut int) bool {
 		wants[i].Count = t.asked[i].Count - cut
-		return a.couldFit(t, wants, func(n *placement.Node) resources.Amount { return n.Allocatable.Sub(n.Lasting) })
+		quota := a.checkQuota(t, wants)
+		return (quota == nil || !quota.Never) && a.couldFit(t, wants, func(n *placement.Node) resources.Amount { return n.Allocatable.Sub(n.Lasting) })
 	})
 	if cut == 0 || g.count-cut < max(g.floor, 1) {
 		return false

@@ -329,8 +329,8 @@ func (s *search) makeHoles(shape *gang.Shape, count int, taken map[*placement.No
 			continue
 		}
 		mark, h := len(s.units), &hole{node: n}
-		// A node with room that the plan did not use is one that the filters refuse.
-		if s.dig(h, shape, count, taken[n]) && h.victims > 0 {
+		// A node with room that the plan did not use, and that has not just been cleared, is one that the filters refuse.
+		if s.dig(h, shape, count, taken[n]) && (h.victims > 0 || s.holed.has(n)) {
 			holes.Put(h)
 		}
 		s.popTo(mark)

@@ -3,9 +3,11 @@ package gang
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"muster.dev/muster/pkg/resources"
@@ -29,9 +31,25 @@ type Shape struct {
 
 // Requests is the room that a pod takes, as the kubelet and the stock scheduler count it.
 func Requests(pod *corev1.Pod) resources.Amount {
-	amount := resources.FromList(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}))
+	options := resourcehelper.PodResourcesOptions{UseStatusResources: len(pod.Status.ContainerStatuses)+len(pod.Status.InitContainerStatuses) > 0}
+	amount := resources.FromList(resourcehelper.PodRequests(pod, options))
 	amount.Pods = 1
 	return amount
+}
+
+// MayBeResized reports whether the Requests of two versions of a pod could differ. It is far cheaper than they are.
+func MayBeResized(old, pod *corev1.Pod) bool {
+	same := func(x, y corev1.ResourceList) bool { return maps.EqualFunc(x, y, resource.Quantity.Equal) }
+	sameSpec := func(x, y corev1.Container) bool { return same(x.Resources.Requests, y.Resources.Requests) }
+	sameStatus := func(x, y corev1.ContainerStatus) bool {
+		return same(x.AllocatedResources, y.AllocatedResources) && (x.Resources == nil) == (y.Resources == nil) &&
+			(x.Resources == nil || same(x.Resources.Requests, y.Resources.Requests))
+	}
+	return pod.Spec.Resources != nil || resourcehelper.IsPodResizeInfeasible(old) != resourcehelper.IsPodResizeInfeasible(pod) ||
+		!slices.EqualFunc(old.Spec.Containers, pod.Spec.Containers, sameSpec) ||
+		!slices.EqualFunc(old.Spec.InitContainers, pod.Spec.InitContainers, sameSpec) ||
+		!slices.EqualFunc(old.Status.ContainerStatuses, pod.Status.ContainerStatuses, sameStatus) ||
+		!slices.EqualFunc(old.Status.InitContainerStatuses, pod.Status.InitContainerStatuses, sameStatus)
 }
 
 // ShapeOf works out a pod's shape.

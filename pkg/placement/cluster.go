@@ -5,6 +5,7 @@ package placement
 import (
 	"iter"
 	"maps"
+	"math/bits"
 
 	"github.com/bits-and-blooms/bitset"
 	corev1 "k8s.io/api/core/v1"
@@ -13,11 +14,8 @@ import (
 	"muster.dev/muster/pkg/resources"
 )
 
-// Nodes are indexed by how used they are, in this many steps. One more level holds those that can take no pod.
-const (
-	levels    = 32
-	fullLevel = levels
-)
+// levels is the number of steps in which nodes are indexed by how used they are.
+const levels = 32
 
 // Node is one node's room.
 type Node struct {
@@ -32,10 +30,10 @@ type Node struct {
 	// Index is a small number that no other node has.
 	Index uint
 
-	level   int
-	changed uint64 // the generation at which anything but its room last changed
-	planned resources.Amount
-	plan    uint64 // the fill that planned belongs to
+	level, cpuRung, memoryRung int
+	changed                    uint64 // the generation at which anything but its room last changed
+	planned                    resources.Amount
+	plan                       uint64 // the fill that planned belongs to
 }
 
 // Cluster is all the nodes.
@@ -45,13 +43,14 @@ type Cluster struct {
 	// Generation grows whenever a node comes, goes or changes in anything but its free room.
 	Generation uint64
 
-	nodes   []*Node
-	unused  []uint
-	byName  map[string]*Node
-	levels  [levels + 1]bitset.BitSet
-	counts  [levels + 1]int
-	spread  bool
-	weights []weight
+	nodes       []*Node
+	unused      []uint
+	byName      map[string]*Node
+	levels      [levels]bitset.BitSet
+	counts      [levels]int
+	cpu, memory ladder
+	spread      bool
+	weights     []weight
 
 	pools   map[PoolKey]*Pool
 	domains map[string]*domains
@@ -65,7 +64,7 @@ type weight struct {
 
 // NewCluster has no nodes, and packs them once it has.
 func NewCluster() *Cluster {
-	c := &Cluster{byName: map[string]*Node{}, pools: map[PoolKey]*Pool{}}
+	c := &Cluster{byName: map[string]*Node{}, pools: map[PoolKey]*Pool{}, cpu: ladder{first: 125}, memory: ladder{first: 128 << 20}}
 	c.SetOrder(false, nil)
 	return c
 }
@@ -103,15 +102,15 @@ func (c *Cluster) Node(name string) *Node {
 	if n := c.byName[name]; n != nil {
 		return n
 	}
-	n := &Node{Name: name, Index: uint(len(c.nodes)), level: fullLevel}
+	n := &Node{Name: name, Index: uint(len(c.nodes))}
 	if last := len(c.unused) - 1; last >= 0 {
 		n.Index, c.unused = c.unused[last], c.unused[:last]
 		n.changed = c.nodes[n.Index].changed
 		c.nodes[n.Index] = n
 	} else {
 		c.nodes = append(c.nodes, n)
-		c.levels[fullLevel].Set(n.Index)
-		c.counts[fullLevel]++
+		c.levels[0].Set(n.Index)
+		c.counts[0]++
 	}
 	c.byName[name] = n
 	return n
@@ -169,18 +168,16 @@ func (c *Cluster) Prune(n *Node) {
 }
 
 func (c *Cluster) reindex(n *Node) {
-	level := fullLevel
-	if n.Free.Pods > 0 {
-		var used, total float64
-		for _, w := range c.weights {
-			if all := n.Allocatable.Get(w.name); all > 0 {
-				used, total = used+w.value*float64(all-n.Free.Get(w.name))/float64(all), total+w.value
-			}
+	n.cpuRung, n.memoryRung = c.cpu.move(n, n.cpuRung, n.Free.CPU), c.memory.move(n, n.memoryRung, n.Free.Memory)
+	var used, total float64
+	for _, w := range c.weights {
+		if all := n.Allocatable.Get(w.name); all > 0 {
+			used, total = used+w.value*float64(all-n.Free.Get(w.name))/float64(all), total+w.value
 		}
-		// Level 0 is for empty nodes alone, so that a small pod is enough to tell one from the others.
-		if level = 0; used > 0 {
-			level = min(1+int(used/total*(levels-1)), levels-1)
-		}
+	}
+	level := 0 // is for empty nodes alone, so that a small pod is enough to tell one from the others
+	if used > 0 {
+		level = min(1+int(used/total*(levels-1)), levels-1)
 	}
 	if level != n.level {
 		c.levels[n.level].Clear(n.Index)
@@ -189,4 +186,32 @@ func (c *Cluster) reindex(n *Node) {
 		c.counts[level]++
 		n.level = level
 	}
+}
+
+// ladder indexes nodes by how much of one resource they have free, so that a plan never looks at the full ones.
+// Rung i has the nodes with at least first<<(i-1).
+type ladder struct {
+	first int64
+	rungs [16]bitset.BitSet
+}
+
+func (l *ladder) rung(amount int64) int {
+	return min(bits.Len64(uint64(max(amount/l.first, 0))), len(l.rungs)-1)
+}
+
+// move takes a node from one rung to that of its free amount, which it returns.
+func (l *ladder) move(n *Node, from int, free int64) int {
+	to := l.rung(free)
+	for i := min(from, to) + 1; i <= max(from, to); i++ {
+		l.rungs[i].SetTo(n.Index, to > from)
+	}
+	return to
+}
+
+// narrow adds to some sets the one of the nodes that may have room for an amount, if that leaves any out.
+func (l *ladder) narrow(sets []*bitset.BitSet, amount int64) []*bitset.BitSet {
+	if i := l.rung(amount); i > 0 {
+		return append(sets, &l.rungs[i])
+	}
+	return sets
 }

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"cmp"
 	"iter"
 	"math"
 	"math/bits"
@@ -47,7 +46,7 @@ func (c *Cluster) fill(r Request, s scope, order []int, filtered, thrifty bool) 
 		refusal := f.place(i, nodes)
 		if placed := len(f.Nodes[i]); placed < r.Wants[i].Count && f.Miss == nil {
 			filtered := refusal != "" || len(f.refused) > 0
-			f.Miss = &Miss{Want: i, Placed: placed, Alone: at == 0 && !filtered, Filtered: filtered, Refusal: refusal, Nodes: f.refused}
+			f.Miss = &Miss{Want: i, Placed: placed, alone: at == 0 && !filtered, Filtered: filtered, Refusal: refusal, Nodes: f.refused}
 			if !r.Partial {
 				break
 			}
@@ -130,6 +129,9 @@ func (f *fill) room(n *Node) resources.Amount {
 	if f.Room != nil {
 		room = f.Room(n)
 	}
+	if f.Kept != nil {
+		room = room.Sub(f.Kept(n))
+	}
 	if n.plan == f.id {
 		room = room.Sub(n.planned)
 	}
@@ -147,14 +149,21 @@ func (f *fill) candidates(w Want) iter.Seq[*Node] {
 		domains = append(domains, nil)
 	}
 	return func(yield func(*Node) bool) {
+		var space [4]*bitset.BitSet
 		for _, domain := range domains {
 			for _, t := range tiers {
-				for step := range levels + 1 {
-					level := step
-					if !c.spread && step != fullLevel {
-						level = levels - 1 - step
+				sets := append(space[:0], t.nodes)
+				if domain != nil {
+					sets = append(sets, domain)
+				}
+				if f.Room == nil {
+					sets = c.memory.narrow(c.cpu.narrow(sets, w.Shape.Requests.CPU), w.Shape.Requests.Memory)
+				}
+				for level := range levels {
+					if !c.spread {
+						level = levels - 1 - level
 					}
-					if c.counts[level] > 0 && (level != fullLevel || f.Room != nil) && !c.each(&c.levels[level], t.nodes, cmp.Or(domain, t.nodes), yield) {
+					if c.counts[level] > 0 && !c.each(&c.levels[level], sets, yield) {
 						return
 					}
 				}
@@ -163,11 +172,17 @@ func (f *fill) candidates(w Want) iter.Seq[*Node] {
 	}
 }
 
-// each yields the nodes that are in all three sets.
-func (c *Cluster) each(a, b, d *bitset.BitSet, yield func(*Node) bool) bool {
-	x, y, z := a.Words(), b.Words(), d.Words()
-	for i := range min(len(x), len(y), len(z)) {
-		for word := x[i] & y[i] & z[i]; word != 0; word &= word - 1 {
+// each yields the nodes of one set that are in all the others too.
+func (c *Cluster) each(set *bitset.BitSet, others []*bitset.BitSet, yield func(*Node) bool) bool {
+	words := set.Words()
+	for _, other := range others {
+		words = words[:min(len(words), len(other.Words()))]
+	}
+	for i, word := range words {
+		for k := len(others) - 1; k >= 0 && word != 0; k-- {
+			word &= others[k].Words()[i]
+		}
+		for ; word != 0; word &= word - 1 {
 			if !yield(c.nodes[i*64+bits.TrailingZeros64(word)]) {
 				return false
 			}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/bits-and-blooms/bitset"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/resources"
@@ -29,8 +31,8 @@ type Request struct {
 	Domain   string
 	// Partial places what fits, instead of all or nothing.
 	Partial bool
-	// Room stands in for each node's free room, if it is set.
-	Room func(*Node) resources.Amount
+	// Room stands in for each node's free room, and Kept is the part of that which the gang may not use. Either may be nil.
+	Room, Kept func(*Node) resources.Amount
 	// Filters can refuse nodes that have room, if it is set.
 	Filters Filters
 }
@@ -62,8 +64,8 @@ type Plan struct {
 type Miss struct {
 	// Want is the index of the shape that fell short, and Placed how many of it fit.
 	Want, Placed int
-	// Alone is set when only room decided, and no other shape had taken any: Placed then bounds any gang of that shape.
-	Alone bool
+	// alone is set when only room decided, and no other shape had taken any, so that no other order would do better.
+	alone bool
 	// Filtered is set when there was room that the filters refused. Refusal is set when they refused the shape outright.
 	Filtered bool
 	Refusal  string
@@ -73,14 +75,63 @@ type Miss struct {
 	Nodes map[string]int
 }
 
-// Plan places a gang. It first asks whether there is room at all, which is cheap, then tries one domain at a time.
+// domainTrials bounds the domains that have room and are then refused by the filters, since each trial runs PreFilter.
+const domainTrials = 32
+
+// Plan places a gang.
 func (c *Cluster) Plan(r Request) Plan {
+	plan := c.plan(r)
+	if plan.Miss == nil || !plan.Miss.Filtered || r.Partial {
+		return plan
+	}
+	// Where members must be beside each other, the first one's node decides for all, so each domain deserves a try.
+	for _, key := range ownAffinities(r.Wants) {
+		beside := r
+		beside.Topology, beside.Domain = gang.Topology{Mode: gang.Preferred, Key: key}, ""
+		if f := c.planNear(beside, nil); f != nil && (r.Topology.Mode != gang.Required || f.within(r.Topology.Key, r.Domain)) {
+			return f.Plan
+		}
+	}
+	return plan
+}
+
+// ownAffinities lists the labels over which pods of a gang require affinity to pods that may be of the same gang.
+func ownAffinities(wants []Want) (keys []string) {
+	for _, w := range wants {
+		if a := w.Shape.Pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
+			for _, term := range a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+				if slices.ContainsFunc(wants, func(other Want) bool { return MaySelect(term.LabelSelector, other.Shape.Pod) }) {
+					keys = append(keys, term.TopologyKey)
+				}
+			}
+		}
+	}
+	return slices.Compact(keys)
+}
+
+// MaySelect reports whether a selector could match a pod. It is quick, and errs towards yes.
+func MaySelect(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
+	return selector != nil && labels.ValidatedSetSelector(selector.MatchLabels).Matches(labels.Set(pod.Labels))
+}
+
+// within reports whether all nodes have one value of a label, which must be the given one unless that is empty.
+func (p Plan) within(key, value string) bool {
+	for _, n := range slices.Concat(p.Nodes...) {
+		if value = cmp.Or(value, n.Label(key)); value == "" || n.Label(key) != value {
+			return false
+		}
+	}
+	return true
+}
+
+// plan first asks whether there is room at all, which is cheap, and then tries one domain at a time.
+func (c *Cluster) plan(r Request) Plan {
 	open := c.arrange(r, scope{}, false)
 	if open.Miss != nil && !r.Partial {
 		return open.explained()
 	}
 	if open.Miss == nil && wantsNearness(r) {
-		if near := c.planNear(r, open); near != nil {
+		if near := c.planNear(r, open.Nodes[open.order[0]]); near != nil {
 			return near.Plan
 		}
 	}
@@ -94,6 +145,16 @@ func (c *Cluster) Plan(r Request) Plan {
 		return open.explained()
 	}
 	return c.arrange(r, anywhere, true).explained()
+}
+
+// Holds returns how many pods of a shape the nodes have room for, or most if that is less.
+func (c *Cluster) Holds(shape *gang.Shape, most int) (n int) {
+	sets := c.memory.narrow(c.cpu.narrow(nil, shape.Requests.CPU), shape.Requests.Memory)
+	c.each(&c.Pool(shape).members, sets, func(node *Node) bool {
+		n += node.Free.Holds(&shape.Requests)
+		return n < most
+	})
+	return min(n, most)
 }
 
 // Entangled reports whether other pods decide where any of these may go.
@@ -115,12 +176,12 @@ func wantsNearness(r Request) bool {
 }
 
 // planNear looks for one domain that holds the gang: on the nodes that it likes best, then on any, then with the
-// driver elsewhere.
-func (c *Cluster) planNear(r Request, open *fill) *fill {
+// driver elsewhere. It starts with the domain of the hint, which is where the node sort policy would put it.
+func (c *Cluster) planNear(r Request, hint []*Node) *fill {
 	all := c.domainsOf(r.Topology.Key)
 	names := c.candidates(r, all)
-	if first := open.Nodes[open.order[0]]; r.Domain == "" && len(first) > 0 {
-		names = toFront(names, first[0].Label(r.Topology.Key))
+	if r.Domain == "" && len(hint) > 0 {
+		names = toFront(names, hint[0].Label(r.Topology.Key))
 	}
 	var scopes []scope
 	if r.Domain == "" && slices.ContainsFunc(r.Wants, func(w Want) bool { return len(c.Pool(w.Shape).tiers) > 1 }) {
@@ -131,10 +192,14 @@ func (c *Cluster) planNear(r Request, open *fill) *fill {
 		scopes = append(scopes, scope{driverFree: true})
 	}
 	for _, s := range scopes {
+		trials := 0
 		for _, name := range names {
 			s.domain = all.nodes[name]
 			f := c.arrange(r, s, false)
 			if f.Miss == nil && r.Filters != nil {
+				if trials++; trials > domainTrials {
+					break
+				}
 				f = c.arrange(r, s, true)
 			}
 			if f.Miss == nil {
@@ -192,9 +257,11 @@ func (c *Cluster) arrange(r Request, s scope, filtered bool) *fill {
 	for i := range order {
 		order[i] = i
 	}
-	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(c.size(r.Wants[j]), c.size(r.Wants[i])) })
+	slices.SortStableFunc(order, func(i, j int) int {
+		return cmp.Or(cmp.Compare(c.size(r.Wants[j]), c.size(r.Wants[i])), cmp.Compare(rarity(r.Wants[j]), rarity(r.Wants[i])))
+	})
 	f := c.fill(r, s, order, filtered, false)
-	if f.Miss == nil || len(order) == 1 || f.Miss.Alone && !r.Partial {
+	if f.Miss == nil || len(order) == 1 || f.Miss.alone && !r.Partial {
 		return f
 	}
 	order = slices.Clone(order)

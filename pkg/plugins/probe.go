@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
@@ -98,12 +97,7 @@ func constrains(shape, other *gang.Shape) bool {
 		selectors = append(selectors, term.LabelSelector)
 	}
 	return len(gang.HostPorts(shape.Pod)) > 0 && len(gang.HostPorts(other.Pod)) > 0 ||
-		slices.ContainsFunc(selectors, func(s *metav1.LabelSelector) bool {
-			if s == nil {
-				return false
-			}
-			return labels.ValidatedSetSelector(s.MatchLabels).Matches(labels.Set(other.Pod.Labels))
-		})
+		slices.ContainsFunc(selectors, func(s *metav1.LabelSelector) bool { return placement.MaySelect(s, other.Pod) })
 }
 
 func affinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {

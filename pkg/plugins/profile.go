@@ -16,6 +16,8 @@ func Install(profile *config.KubeSchedulerProfile) {
 			return slices.Contains([]string{Name, names.DefaultPreemption, names.DefaultBinder, names.GangScheduling}, plugin.Name)
 		})
 	}
+	// The stock ones would make room for a pod that found no node. Here such a pod is planned again instead.
+	p.PostFilter.Disabled = []config.Plugin{{Name: "*"}}
 	// Each point by name, since a profile may disable "*" at any of them.
 	for _, set := range []*config.PluginSet{&p.PreFilter, &p.Filter, &p.Permit, &p.Bind} {
 		set.Enabled = append(set.Enabled, config.Plugin{Name: Name})

@@ -105,12 +105,12 @@ func (r *Reason) limitWords() string {
 	if l.Resource == "" {
 		return fmt.Sprintf("%s runs %d of at most %d applications; it starts when one ends, or when maxapplications is raised", l.Owner, l.Used, l.Max)
 	}
-	label := ""
-	if l.Label != "" {
-		label = " (" + l.Label + ")"
+	label, sum := "", r.sum(l.Resource)
+	if l.Label != "" { // it may bound limits, which the parts do not show
+		label, sum = " ("+l.Label+")", "for "+r.parts()+" not yet created"
 	}
 	text := fmt.Sprintf("%s has %s of %s free%s and %s needs %s (%s)", l.Owner, resources.Number(l.Resource, max(l.Max-l.Used, 0)),
-		resources.Words(l.Resource, l.Max), label, r.subject(), resources.Number(l.Resource, l.Need), r.sum(l.Resource))
+		resources.Words(l.Resource, l.Max), label, r.subject(), resources.Number(l.Resource, l.Need), sum)
 	if r.Never {
 		return text + "; it can never start: " + r.shrink() + " or " + r.Remedy()
 	}

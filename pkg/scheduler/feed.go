@@ -95,6 +95,9 @@ func (f *feed) setPodLocked(pod *corev1.Pod) {
 func (f *feed) apply(a *admission.Admission, pod, owner *corev1.Pod) {
 	if !f.ours(pod.Spec.SchedulerName) {
 		a.SetForeign(pod)
+		if _, driver, owned := spark.OwnerPod(pod); owned && spark.IsExecutor(pod) {
+			a.MembersElsewhere(pod.Namespace, driver)
+		}
 		return
 	}
 	described := spark.Describe(pod, owner, f.ours)
