@@ -24,6 +24,10 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Tests misspell keys on purpose.
+      - path: _test\.go
+        linters: [misspell]
 
 formatters:
   enable: [gofmt]
