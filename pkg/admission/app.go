@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"container/list"
+	"iter"
 	"strings"
 	"time"
 
@@ -85,6 +86,7 @@ type app struct {
 	evictions int
 	missed    bool // its forecast was wrong
 
+	tally         *tally // nil after a change
 	evidence      status.Evidence
 	timeline      []status.Moment
 	alarm         alarm
@@ -232,6 +234,22 @@ func (ap *app) slots() (slots []*place) {
 		slots = append(slots, g.slots...)
 	}
 	return slots
+}
+
+// places yields an application's slots, and the places of its pods.
+func (ap *app) places() iter.Seq[*place] {
+	return func(yield func(*place) bool) {
+		for _, pl := range ap.slots() {
+			if !yield(pl) {
+				return
+			}
+		}
+		for p := range ap.pods {
+			if p.place != nil && !yield(p.place) {
+				return
+			}
+		}
+	}
 }
 
 func (ap *app) streaming() bool { return ap.holdFor() > 0 }

@@ -21,16 +21,12 @@ func (a *Admission) Audit() (drift []string) {
 	}
 	inAccount, running := map[*queues.Account]resources.Amount{}, map[*queues.Account]int{}
 	for ap := range a.apps {
-		places, live := ap.slots(), map[*group]int{}
-		for p := range ap.pods {
-			if p.place != nil {
-				if places = append(places, p.place); !p.leaving {
-					live[p.group]++
-				}
-			}
-		}
 		var held resources.Amount
-		for _, pl := range places {
+		live := map[*group]int{}
+		for pl := range ap.places() {
+			if pl.pod != nil && !pl.pod.leaving {
+				live[pl.group]++
+			}
 			if onNode[pl.node] = onNode[pl.node].Add(pl.requests); !pl.excused {
 				held = held.Add(pl.requests)
 			}

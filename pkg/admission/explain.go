@@ -99,17 +99,14 @@ func (a *Admission) describe(ap *app) *status.Explanation {
 		e.Source = ap.forecast.Source
 	}
 	places := map[string]status.Place{}
-	add := func(pl *place, pods, slots int) {
+	for pl := range ap.places() {
 		row := places[pl.node.Name]
-		places[pl.node.Name] = status.Place{Node: pl.node.Name, Pods: row.Pods + pods, Slots: row.Slots + slots}
-	}
-	for _, pl := range ap.slots() {
-		add(pl, 0, 1)
-	}
-	for p := range ap.pods {
-		if p.place != nil {
-			add(p.place, 1, 0)
+		if row.Node = pl.node.Name; pl.pod == nil {
+			row.Slots++
+		} else {
+			row.Pods++
 		}
+		places[row.Node] = row
 	}
 	e.Places = slices.SortedFunc(maps.Values(places), func(x, y status.Place) int { return cmp.Compare(x.Node, y.Node) })
 	return e

@@ -26,6 +26,7 @@ func (a *Admission) review(ap *app) {
 	}
 	a.setAlarm(&ap.alarm, due)
 	a.retell(ap)
+	ap.tally = nil
 }
 
 // wait keeps an application in line, unless something else stands in its way. It returns when to look again.

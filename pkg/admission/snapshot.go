@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"muster.dev/muster/pkg/placement"
 	"muster.dev/muster/pkg/queues"
 	"muster.dev/muster/pkg/reason"
 	"muster.dev/muster/pkg/resources"
@@ -29,44 +30,25 @@ func (a *Admission) Snapshot() *status.Snapshot {
 	}
 	a.addMeter(s.Queues, rows)
 
-	words := map[*reason.Reason]*status.Reason{} // a long line shares a few reasons
-	positions := map[*queues.Queue]int{}
-	s.Applications = make([]status.Application, 0, len(a.apps)+len(a.past.apps.values))
-	for _, ap := range slices.SortedFunc(maps.Keys(a.apps), inLineOrder) {
-		row := a.summarize(ap, words)
-		if ap.seat != nil {
-			if ap.phase == waiting {
-				positions[ap.seat.Queue]++
-				row.Position = positions[ap.seat.Queue]
-			}
-			lacks := ap.lacks()
-			for q := ap.seat.Queue; q != nil; q = q.Parent {
-				sum := &s.Queues[rows[q]]
-				sum.Used, sum.Held, sum.Waiting = sum.Used.Add(row.Used), sum.Held.Add(row.Held), sum.Waiting.Add(lacks)
-				if ap.phase == waiting {
-					sum.WaitingApplications++
-				}
-			}
-		}
-		s.Applications = append(s.Applications, row)
-	}
-	for id, past := range a.past.apps.values {
-		if a.byID[id] == nil {
-			s.Applications = append(s.Applications, past.Application)
-		}
-	}
-	sortBySubmission(s.Applications)
+	s.Applications = a.listApplications(s.Queues, rows)
 
+	held := map[*placement.Node]resources.Amount{}
+	for ap := range a.apps {
+		if ap.tally.used.Equal(ap.held) {
+			continue
+		}
+		for pl := range ap.places() {
+			if pl.pod == nil || pl.pod.state != bound {
+				held[pl.node] = held[pl.node].Add(pl.requests)
+			}
+		}
+	}
 	for n := range a.cluster.Nodes() {
 		if n.Object == nil {
 			continue
 		}
 		row := status.Node{Name: n.Name, Zone: n.Label(corev1.LabelTopologyZone), Allocatable: n.Allocatable}
-		for _, pl := range a.placesOn(n) {
-			if pl.pod == nil || pl.pod.state != bound {
-				row.Held = row.Held.Add(pl.requests)
-			}
-		}
+		row.Held = held[n]
 		row.Used = n.Allocatable.Sub(n.Free).Sub(row.Held)
 		if n.Barred {
 			row.Closed = "it keeps failing its pods"
@@ -78,16 +60,50 @@ func (a *Admission) Snapshot() *status.Snapshot {
 	return s
 }
 
-// sortBySubmission moves each large row once.
-func sortBySubmission(rows []status.Application) {
-	order := make([]*status.Application, len(rows))
-	for i, row := range slices.Clone(rows) {
-		order[i] = &row
+// listApplications returns the applications, oldest first, and adds their figures to their queues' rows.
+func (a *Admission) listApplications(sums []status.Queue, rows map[*queues.Queue]int) []status.Application {
+	var past []*status.Application
+	for id, e := range a.past.apps.values {
+		if a.byID[id] == nil {
+			past = append(past, &e.Application)
+		}
 	}
-	slices.SortStableFunc(order, func(x, y *status.Application) int { return x.Submitted.Compare(y.Submitted) })
-	for i, row := range order {
-		rows[i] = *row
+	slices.SortFunc(past, func(x, y *status.Application) int {
+		return cmp.Or(x.Submitted.Compare(y.Submitted), cmp.Compare(x.ID, y.ID))
+	})
+
+	list := make([]status.Application, 0, len(a.apps)+len(past))
+	words := map[*reason.Reason]*status.Reason{} // a long line shares a few reasons
+	var line []int
+	for _, ap := range slices.SortedFunc(maps.Keys(a.apps), older) {
+		for ; len(past) > 0 && past[0].Submitted.Before(ap.submitted); past = past[1:] {
+			list = append(list, *past[0])
+		}
+		if list = append(list, a.summarize(ap, words)); ap.seat == nil {
+			continue
+		}
+		row, lacks := &list[len(list)-1], ap.lacks()
+		if ap.phase == waiting {
+			line = append(line, len(list)-1)
+		}
+		for q := ap.seat.Queue; q != nil; q = q.Parent {
+			sum := &sums[rows[q]]
+			sum.Used, sum.Held, sum.Waiting = sum.Used.Add(row.Used), sum.Held.Add(row.Held), sum.Waiting.Add(lacks)
+			if ap.phase == waiting {
+				sum.WaitingApplications++
+			}
+		}
 	}
+	for _, row := range past {
+		list = append(list, *row)
+	}
+	slices.SortStableFunc(line, func(i, j int) int { return cmp.Compare(list[j].Priority, list[i].Priority) })
+	ahead := map[string]int{}
+	for _, i := range line {
+		ahead[list[i].Queue]++
+		list[i].Position = ahead[list[i].Queue]
+	}
+	return list
 }
 
 // inLineOrder is the order within one queue, but for the turns that users take.
@@ -150,28 +166,37 @@ func (ap *app) lacks() (sum resources.Amount) {
 	return sum
 }
 
+// tally is what an application's pods add up to.
+type tally struct {
+	used           resources.Amount
+	bound, pending int
+}
+
+func (ap *app) recount() *tally {
+	t := &tally{}
+	for p := range ap.pods {
+		if p.state == bound && !p.place.excused {
+			t.used = t.used.Add(p.place.requests)
+		}
+		switch {
+		case p == ap.driver || p.leaving:
+		case p.state == bound:
+			t.bound++
+		default:
+			t.pending++
+		}
+	}
+	return t
+}
+
 func (a *Admission) summarize(ap *app, words map[*reason.Reason]*status.Reason) status.Application {
 	row := status.Application{Namespace: ap.id.namespace, ID: ap.id.id, Name: cmp.Or(ap.lead.AppName, ap.id.id), Pod: ap.lead.Object.Name,
 		Queue: ap.queuePath(), User: ap.identity.User, Priority: ap.priority,
 		Submitted: ap.submitted, Admitted: ap.admittedAt, Ended: ap.endedAt, Wanted: ap.members(countOf)}
-	if ap.phase == waiting && ap.held.IsZero() {
-		if row.Pending = len(ap.pods); ap.driver != nil {
-			row.Pending--
-		}
-	} else {
-		for p := range ap.pods {
-			if p.state == bound && !p.place.excused {
-				row.Used = row.Used.Add(p.place.requests)
-			}
-			switch {
-			case p == ap.driver || p.leaving:
-			case p.state == bound:
-				row.Bound++
-			default:
-				row.Pending++
-			}
-		}
+	if ap.tally == nil {
+		ap.tally = ap.recount()
 	}
+	row.Used, row.Bound, row.Pending = ap.tally.used, ap.tally.bound, ap.tally.pending
 	row.Held = ap.held.Sub(row.Used)
 	row.State = [...]status.State{status.Waiting, status.Running, status.Holding, status.Finished, status.Finished}[ap.phase]
 	if ap.phase == admitted && (!ap.takesMembers() || ap.highWater <= row.Wanted && row.Bound < min(row.Wanted, ap.members(wantOf))) {
