@@ -41,18 +41,22 @@ func (a *Admission) SetForecast(lead types.UID, forecast *gang.Forecast, why *re
 		return
 	}
 	ap.forecast, ap.evidence.Facts = forecast, forecast.Facts
-	sized := ap.phase == admitted && ap.members(countOf) > 0 // by its record
 	if ap.phase == waiting {
 		a.withdraw(ap)
-		for _, g := range ap.groups {
-			if !g.leads {
-				g.count, g.floor = 0, 0
-			}
+	}
+	// A record can only lower the forecast, as for a gang that was cut down: its pod's author can edit it.
+	recorded := ap.phase == admitted && ap.members(countOf) > 0
+	for _, g := range ap.groups {
+		if !g.leads && (!recorded || !slices.ContainsFunc(forecast.Groups, func(expected gang.Group) bool { return expected.Name == g.name })) {
+			g.count, g.floor, g.want = 0, 0, g.live+len(g.slots)
 		}
 	}
 	for _, expected := range forecast.Groups {
 		g := ap.group(expected.Name)
-		if !sized {
+		if recorded {
+			g.count, g.floor = min(g.count, expected.Count), min(g.floor, expected.Min)
+			g.want = max(min(g.want, g.count), g.live+len(g.slots))
+		} else {
 			g.count, g.floor = expected.Count, expected.Min
 		}
 		if !g.seen && len(g.slots) == 0 {

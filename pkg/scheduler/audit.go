@@ -41,7 +41,7 @@ func (e *engine) selfCheck(now time.Time) time.Time {
 	pods, _ := e.feed.lister.List(labels.Everything()) // a cache cannot fail
 	unbooked := make(map[types.UID]*corev1.Pod, len(pods))
 	for _, pod := range pods {
-		if e.feed.matters(pod) {
+		if e.feed.matters(pod) && (pod.Spec.NodeName != "" || !e.feed.isPlaceholder(pod)) {
 			unbooked[pod.UID] = pod
 		}
 	}

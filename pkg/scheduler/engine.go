@@ -103,6 +103,7 @@ func (e *engine) attach(machinery context.Context, sched *kube.Scheduler, snapsh
 	}
 	host, _ := os.Hostname() // only a label on events
 	e.writer = conditions.New(e.client, conditions.Options{Instance: host})
+	e.feed.fail = e.writer.Fail
 	e.forecaster = forecaster.New(clients, factory, e.ours, e.forecast)
 	e.queueFile = queuefile.New(e.client, queuefile.Options{Namespace: o.namespace, Name: o.configMap, YuniKorn: e.ours("yunikorn"), Event: e.writer.Event})
 	e.demand = demand.New(e.client, factory, demand.Options{Mode: o.demand, Namespace: o.namespace, Image: o.demandImage, OnChange: e.demandChanged})

@@ -26,6 +26,7 @@ type feed struct {
 	lister corelisters.PodLister
 	// noDevices is set when the API server has no device claims that the framework could honour.
 	noDevices bool
+	fail      func(pod *corev1.Pod, reason, message string)
 	wakeUp    chan struct{}
 
 	mu      sync.Mutex
@@ -92,7 +93,23 @@ func (f *feed) setPodLocked(pod *corev1.Pod) {
 	f.postLocked(func(a *admission.Admission) { f.apply(a, pod, owner) })
 }
 
+// placeholderMark is on the pods with which YuniKorn holds room. Once it is gone, nothing else would remove them.
+const placeholderMark = "internal.yunikorn.apache.org/placeholder"
+
+func (f *feed) isPlaceholder(pod *corev1.Pod) bool {
+	return f.ours(pod.Spec.SchedulerName) && pod.Annotations[placeholderMark] == "true"
+}
+
 func (f *feed) apply(a *admission.Admission, pod, owner *corev1.Pod) {
+	if f.isPlaceholder(pod) {
+		if pod.DeletionTimestamp == nil {
+			f.fail(pod, "PlaceholderRemoved", "Muster holds room without placeholder pods")
+		}
+		if pod.Spec.NodeName != "" {
+			a.SetForeign(pod)
+		}
+		return
+	}
 	if !f.ours(pod.Spec.SchedulerName) {
 		a.SetForeign(pod)
 		if _, driver, owned := spark.OwnerPod(pod); owned && spark.IsExecutor(pod) {

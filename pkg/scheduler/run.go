@@ -92,7 +92,8 @@ func configure(ctx, machinery context.Context, o *Options) (*serverconfig.Comple
 	if err != nil {
 		return nil, err
 	}
-	return new(c.Complete()), nil
+	cc := new(c.Complete())
+	return cc, fenceWrites(cc)
 }
 
 // build makes the stock scheduler, and puts an engine in the place of its queue.

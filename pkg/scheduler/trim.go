@@ -38,7 +38,7 @@ func trimPod(object any) (any, error) {
 }
 
 func isForeignKey(key, _ string) bool {
-	return !strings.HasPrefix(key, "muster.dev/") && !strings.HasPrefix(key, "yunikorn.apache.org/")
+	return !strings.HasPrefix(key, "muster.dev/") && !strings.HasPrefix(key, "yunikorn.apache.org/") && key != placeholderMark
 }
 
 // trimNode drops the list of images, which only scoring reads.
