@@ -88,6 +88,9 @@ type Admission struct {
 	// unsettled may have places that the scheduler's cache does not show. entangled is those of them that constrain others.
 	unsettled, entangled set[*app]
 
+	// absent pods are lifted, and not in the way of the plan that is being tried.
+	absent set[*pod]
+
 	line    line
 	claims  claims
 	reclaim reclaims
@@ -120,7 +123,7 @@ func New(opts Options) *Admission {
 		cluster: placement.NewCluster(), nodes: map[*placement.Node]*nodeState{}, foreign: map[types.UID]foreignPod{},
 		ledger: queues.NewLedger(queues.Default(), resources.Amount{}), file: queueFile{missing: true},
 		apps: set[*app]{}, pods: map[types.UID]*pod{}, byID: map[appID]*app{}, byOwner: map[types.UID]set[*app]{},
-		holds: map[holdKey][]*app{}, past: newPast(), unsettled: set[*app]{}, entangled: set[*app]{},
+		holds: map[holdKey][]*app{}, past: newPast(), unsettled: set[*app]{}, entangled: set[*app]{}, absent: set[*pod]{},
 		line: newLine(), claims: claims{contenders: set[*ask]{}}, reclaim: reclaims{underWay: map[uint64]*eviction{}},
 		shaken: set[*placement.Node]{}, meter: meter{byPath: map[string]*usage{}},
 	}

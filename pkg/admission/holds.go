@@ -29,6 +29,11 @@ func (a *Admission) beginHold(ap *app, until time.Time) {
 func (a *Admission) keepHold(ap *app) time.Time {
 	ap.lapse = sooner(ap.lapse, ap.endedAt.Add(ap.holdFor())) // the queue's cap may have been lowered
 	if !a.reached(ap.lapse) && (len(ap.pods) > 0 || len(ap.slots()) > 0) {
+		for k := range a.line.successors {
+			if a.holdOf(k.head()) == ap {
+				a.enqueue(k)
+			}
+		}
 		return ap.lapse
 	}
 	a.note(ap, "its hold lapsed")

@@ -106,6 +106,7 @@ func (a *Admission) revoke(ap *app) {
 	a.count(ap, false)
 	ap.phase, ap.admittedAt, ap.broken, ap.domain, ap.reclaimed = waiting, time.Time{}, time.Time{}, "", false
 	ap.highWater = 0
+	a.settle(ap)
 	a.note(ap, "back in line: its plan broke before any pod was bound")
 	a.touch(ap)
 }

@@ -24,6 +24,8 @@ type line struct {
 	// filtered asks were refused by rules whose inputs are not tracked here, so they are also tried again by the clock.
 	filtered set[*ask]
 	behind   set[*ask] // a claim
+	// successors wait for the pods of the application before them to go, which frees nothing: it adds to the hold.
+	successors set[*ask]
 
 	freedNodes    set[*placement.Node]
 	freedAccounts set[*queues.Account]
@@ -55,7 +57,7 @@ type parking struct {
 
 func newLine() line {
 	return line{classes: map[classKey]*ask{}, byPool: map[placement.PoolKey]*lot{}, byAccount: map[*queues.Account]*lot{},
-		byNamespace: map[string]set[*ask]{}, filtered: set[*ask]{}, behind: set[*ask]{},
+		byNamespace: map[string]set[*ask]{}, filtered: set[*ask]{}, behind: set[*ask]{}, successors: set[*ask]{},
 		freedNodes: set[*placement.Node]{}, freedAccounts: set[*queues.Account]{},
 		misses: map[missKey]*placement.Miss{}, holds: map[gang.Key]int{}, nevers: map[classKey]bool{}}
 }
@@ -66,7 +68,8 @@ func (a *Admission) enqueue(k *ask) {
 	ap, t := k.head(), &k.ticket
 	t.Seat, t.Priority, t.Since, t.Serial = ap.seat, ap.priority, ap.submitted, ap.serial
 	t.Surplus, t.Holding = k.kind == forSurplus, ap.held
-	if k.urgent {
+	// A gang whose claim an edit has swept away is tried first, which puts the claim back before others take its room.
+	if k.urgent || k.why == nil && !ap.standing.gained.IsZero() && k.kind == forGang {
 		a.line.urgent.Put(k)
 	} else {
 		a.ledger.Enqueue(t)
@@ -89,6 +92,7 @@ func (a *Admission) dequeue(k *ask) {
 	removeFrom(l.byNamespace, k.head().id.namespace, k)
 	delete(l.filtered, k)
 	delete(l.behind, k)
+	delete(l.successors, k)
 	k.parked = false
 }
 
@@ -156,7 +160,10 @@ func (a *Admission) park(k *ask, t *attempt, b *block) {
 		due = sooner(due, a.now.Add(doubled(time.Second, k.retries, 30*time.Second)))
 		k.retries++
 	}
-	if k.urgent {
+	if t.hold != nil {
+		l.successors.add(k)
+	}
+	if k.urgent || k.kind == forGang && !t.app.standing.from.IsZero() {
 		a.contend(k, a.now)
 	}
 	a.claims.stale = a.claims.stale || changed && a.claims.contenders.has(k) && (len(a.claims.active) == 0 || a.claims.heldBy(k))

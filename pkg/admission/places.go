@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/placement"
 	"muster.dev/muster/pkg/resources"
@@ -80,6 +82,11 @@ func (a *Admission) setLifted(pl *place, lifted bool, sign int) {
 	a.book(pl, pl.requests.Times(sign))
 	if pl.pod == nil || !pl.pod.leaving {
 		pl.group.lifted -= sign
+	}
+	if lifted && pl.pod != nil {
+		a.absent.add(pl.pod)
+	} else {
+		delete(a.absent, pl.pod)
 	}
 }
 
@@ -165,6 +172,25 @@ func (a *Admission) Promised(entangledOnly bool, matters func(*gang.Shape) bool)
 			}
 		}
 	}
+}
+
+// Absent yields the pods that the plan in the making would evict.
+func (a *Admission) Absent() iter.Seq[*corev1.Pod] {
+	return func(yield func(*corev1.Pod) bool) {
+		for p := range a.absent {
+			if !yield(p.Object) {
+				return
+			}
+		}
+	}
+}
+
+// inTheWay reports whether a place keeps a shape off its node by more than its room.
+func (pl *place) inTheWay(shape *gang.Shape) bool {
+	if pl.pod != nil {
+		return placement.Conflict(shape, pl.pod.Object)
+	}
+	return pl.group.shape != nil && placement.Conflict(shape, pl.group.shape.Pod)
 }
 
 func (g *group) promised() []*place {

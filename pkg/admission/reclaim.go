@@ -282,8 +282,7 @@ func (a *Admission) neededUnits(t *attempt, plan placement.Plan, units [][]*plac
 		}
 		if short != nil || slices.ContainsFunc(unit, func(pl *place) bool {
 			use := planned[pl.node]
-			// A slot may also be in the way by its affinity or ports, which only the filters could tell.
-			return pl.node.Free.Lacks(&use) != "" || pl.pod == nil && !use.IsZero() && placement.Entangled(t.wants)
+			return pl.node.Free.Lacks(&use) != "" || !use.IsZero() && slices.ContainsFunc(t.wants, func(w placement.Want) bool { return pl.inTheWay(w.Shape) })
 		}) {
 			a.lift(unit...)
 			needed = append(needed, unit...)

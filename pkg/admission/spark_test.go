@@ -177,7 +177,7 @@ func (w *world) expectNothingHeld() {
 	a, l := w.a, &w.a.line
 	sizes := map[string]int{"applications": len(a.apps), "pods": len(a.pods), "ids": len(a.byID), "owners": len(a.byOwner), "holds": len(a.holds),
 		"unsettled": len(a.unsettled) + len(a.entangled), "classes": len(l.classes), "urgent": l.urgent.Len(),
-		"parked": len(l.byPool) + len(l.byAccount) + len(l.byNamespace) + len(l.filtered) + len(l.behind),
+		"parked": len(l.byPool) + len(l.byAccount) + len(l.byNamespace) + len(l.filtered) + len(l.behind) + len(l.successors),
 		"claims": len(a.claims.contenders) + len(a.claims.active), "evictions": len(a.reclaim.underWay), "alarms": a.alarms.Len()}
 	for what, size := range sizes {
 		if size > 0 {

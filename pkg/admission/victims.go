@@ -368,6 +368,17 @@ func (s *search) dig(h *hole, shape *gang.Shape, count int, taken resources.Amou
 	}
 	mark := len(s.units)
 	h.harm, h.victims = 0, 0
+	chose := func(worst harm) bool {
+		if worst != harmNever {
+			h.harm, h.victims, h.first = max(h.harm, worst), h.victims+len(s.units[len(s.units)-1]), s.units[mark][0]
+		}
+		return worst != harmNever
+	}
+	for _, pl := range s.placesOn(h.node) {
+		if !pl.lifted && pl.inTheWay(shape) && (!slices.Contains(s.byNode[h.node], pl) || !chose(s.chooseFor([]*place{pl}, resources.Pods, 1))) {
+			return false
+		}
+	}
 	for {
 		room := h.node.Free.Sub(taken)
 		wanted := room.Lacks(&shape.Requests)
@@ -375,10 +386,8 @@ func (s *search) dig(h *hole, shape *gang.Shape, count int, taken resources.Amou
 			h.members = min(room.Holds(&shape.Requests), count)
 			return true
 		}
-		worst := s.chooseFor(s.byNode[h.node], wanted, int64(count)*shape.Requests.Get(wanted)-room.Get(wanted))
-		if worst == harmNever {
+		if !chose(s.chooseFor(s.byNode[h.node], wanted, int64(count)*shape.Requests.Get(wanted)-room.Get(wanted))) {
 			return false
 		}
-		h.harm, h.victims, h.first = max(h.harm, worst), h.victims+len(s.units[len(s.units)-1]), s.units[mark][0]
 	}
 }

@@ -6,8 +6,6 @@ import (
 
 	"github.com/bits-and-blooms/bitset"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/resources"
@@ -95,25 +93,6 @@ func (c *Cluster) Plan(r Request) Plan {
 	return plan
 }
 
-// ownAffinities lists the labels over which pods of a gang require affinity to pods that may be of the same gang.
-func ownAffinities(wants []Want) (keys []string) {
-	for _, w := range wants {
-		if a := w.Shape.Pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
-			for _, term := range a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-				if slices.ContainsFunc(wants, func(other Want) bool { return MaySelect(term.LabelSelector, other.Shape.Pod) }) {
-					keys = append(keys, term.TopologyKey)
-				}
-			}
-		}
-	}
-	return slices.Compact(keys)
-}
-
-// MaySelect reports whether a selector could match a pod. It is quick, and errs towards yes.
-func MaySelect(selector *metav1.LabelSelector, pod *corev1.Pod) bool {
-	return selector != nil && labels.ValidatedSetSelector(selector.MatchLabels).Matches(labels.Set(pod.Labels))
-}
-
 // within reports whether all nodes have one value of a label, which must be the given one unless that is empty.
 func (p Plan) within(key, value string) bool {
 	for _, n := range slices.Concat(p.Nodes...) {
@@ -155,11 +134,6 @@ func (c *Cluster) Holds(shape *gang.Shape, most int) (n int) {
 		return n < most
 	})
 	return min(n, most)
-}
-
-// Entangled reports whether other pods decide where any of these may go.
-func Entangled(wants []Want) bool {
-	return slices.ContainsFunc(wants, func(w Want) bool { return w.Shape.Entangled })
 }
 
 // wantsNearness leaves out the gangs that only prefer one domain, and whose own constraints spread them over several.

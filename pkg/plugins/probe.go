@@ -40,6 +40,8 @@ type Probe struct {
 	Framework func(schedulerName string) framework.Framework
 	// Promised yields the slots that matter, which the cache does not show.
 	Promised func(entangledOnly bool, matters func(*gang.Shape) bool) iter.Seq2[*gang.Shape, *placement.Node]
+	// Absent yields the pods that a plan would evict.
+	Absent func() iter.Seq[*corev1.Pod]
 }
 
 var _ placement.Filters = &Probe{}
@@ -50,6 +52,7 @@ type trial struct {
 	err       error
 	entangled bool
 	standIns  []*corev1.Pod
+	hidden    []fwk.PodInfo
 
 	want      placement.Want
 	pod       *corev1.Pod
@@ -72,6 +75,11 @@ func (p *Probe) Begin(wants []placement.Want) placement.Trial {
 	t := &trial{Probe: p, entangled: placement.Entangled(wants)}
 	if t.err = p.Cache.UpdateSnapshot(klog.FromContext(p.Context), p.Snapshot); t.err != nil {
 		return t
+	}
+	for pod := range p.Absent() {
+		if slices.ContainsFunc(wants, func(w placement.Want) bool { return placement.Conflict(w.Shape, pod) }) {
+			t.hide(pod)
+		}
 	}
 	matters := func(other *gang.Shape) bool {
 		return slices.ContainsFunc(wants, func(w placement.Want) bool {
@@ -115,12 +123,30 @@ func (t *trial) standIn(like *corev1.Pod, node string) *framework.PodInfo {
 	return info
 }
 
-// End takes the stand-ins out of the snapshot, which needs the last to go first.
+// hide takes a pod off its node in the snapshot.
+func (t *trial) hide(pod *corev1.Pod) {
+	node, err := t.Snapshot.Get(pod.Spec.NodeName)
+	if err != nil {
+		return
+	}
+	if i := slices.IndexFunc(node.GetPods(), func(info fwk.PodInfo) bool { return info.GetPod().UID == pod.UID }); i >= 0 {
+		if info := node.GetPods()[i]; node.RemovePod(klog.FromContext(t.Context), info.GetPod()) == nil {
+			t.hidden = append(t.hidden, info)
+		}
+	}
+}
+
+// End leaves the snapshot as it was. It needs the last stand-in to go first.
 func (t *trial) End() {
 	logger := klog.FromContext(t.Context)
 	for _, pod := range slices.Backward(t.standIns) {
 		if err := t.Snapshot.ForgetPod(logger, pod); err != nil {
 			logger.Error(err, "Could not take a planned pod out of the snapshot")
+		}
+	}
+	for _, info := range t.hidden {
+		if node, err := t.Snapshot.Get(info.GetPod().Spec.NodeName); err == nil {
+			node.AddPodInfo(info)
 		}
 	}
 }

@@ -124,11 +124,14 @@ func (q *Queue) Within(ancestor *Queue) bool {
 	return q != nil
 }
 
-// Paused returns the queue at or above q that is paused, or nil.
-func (q *Queue) Paused() *Queue {
-	for ; q != nil && !q.Spec.Policy.Paused; q = q.Parent {
+// Paused returns the highest queue at or above q that is paused, which is the one with the property, or nil.
+func (q *Queue) Paused() (paused *Queue) {
+	for ; q != nil; q = q.Parent {
+		if q.Spec.Policy.Paused {
+			paused = q
+		}
 	}
-	return q
+	return paused
 }
 
 // Oversubscribed returns a resource whose guarantees add up to more than the cluster has, and their sum.

@@ -199,19 +199,29 @@ func (l *Ledger) Compare(t, u *Ticket) int {
 
 // Precedence remembers whom a claim has outranked. Room kept for the claim drains from those queues and users, which
 // lowers their shares: without this memory they would win it back before the gang fits.
-type Precedence struct{ passed map[*branch]bool }
+type Precedence struct{ passed map[branchName]bool }
+
+// branchName names a queue, or a user within one, from one ledger to the next.
+type branchName struct{ queue, user string }
+
+func (b *branch) name() branchName {
+	if b.user != nil {
+		return branchName{b.user.Queue.Spec.Path, b.user.Holder}
+	}
+	return branchName{queue: b.queue.Spec.Path}
+}
 
 // HoldsOff reports whether the claim of one ticket ranks above another ticket.
 func (l *Ledger) HoldsOff(p *Precedence, claimant, other *Ticket) bool {
 	x, y, rx, ry := l.fork(claimant, other)
 	if x.compare(rx, y, ry) >= 0 {
-		return p.passed[y] && rx.priority >= ry.priority
+		return y.ticket == nil && p.passed[y.name()] && rx.priority >= ry.priority
 	}
 	if y.ticket == nil {
 		if p.passed == nil {
-			p.passed = map[*branch]bool{}
+			p.passed = map[branchName]bool{}
 		}
-		p.passed[y] = true
+		p.passed[y.name()] = true
 	}
 	return true
 }

@@ -90,7 +90,7 @@ func (e *engine) attach(machinery context.Context, sched *kube.Scheduler, snapsh
 		Claims: factory.Core().V1().PersistentVolumeClaims().Lister()}
 	e.admission = admission.New(admission.Options{Clock: clock.RealClock{}, Timers: o.timers, TrustUserInfo: o.trustUserInfo,
 		Filters: probe, Annotations: e.namespaceAnnotations(), Quota: e.namespaceQuota()})
-	probe.Promised = e.admission.Promised
+	probe.Promised, probe.Absent = e.admission.Promised, e.admission.Absent
 	sched.Cache, sched.SchedulingQueue = cacheTap{sched.Cache, e.feed}, queueTap{sched.SchedulingQueue, e}
 	sched.NextEntity, sched.FailureHandler = e.next, e.failed
 
