@@ -1,0 +1,4 @@
+queues:
+  - name: streaming
+    resources:
+      max: {cpu: 6}
