@@ -9,6 +9,7 @@ import (
 	"iter"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
@@ -54,8 +55,8 @@ type Options struct {
 	// TrustUserInfo takes identities from YuniKorn's annotation.
 	TrustUserInfo bool
 	Filters       placement.Filters
-	// Annotations returns those of a namespace.
-	Annotations func(namespace string) map[string]string
+	// Namespace returns a namespace, or nil if it is gone.
+	Namespace func(name string) *corev1.Namespace
 	// Quota returns the ResourceQuota that would keep asked from being created beside promised, or nil.
 	Quota func(namespace string, promised iter.Seq[gang.Group], asked []gang.Group) *reason.Limit
 }
@@ -118,6 +119,10 @@ func (s set[T]) has(v T) bool {
 
 // New starts with no nodes, no pods and no queue file: nothing is admitted until SetQueues.
 func New(opts Options) *Admission {
+	if opts.Namespace == nil {
+		plain := &corev1.Namespace{}
+		opts.Namespace = func(string) *corev1.Namespace { return plain }
+	}
 	a := &Admission{
 		opts: opts, now: opts.Clock.Now(),
 		cluster: placement.NewCluster(), nodes: map[*placement.Node]*nodeState{}, foreign: map[types.UID]foreignPod{},

@@ -203,7 +203,8 @@ func (a *Admission) explainMiss(t *attempt, miss *placement.Miss) *block {
 	if miss.Apart {
 		nodes.Topology = t.request.Topology.Key
 	}
-	b.why = &reason.Reason{Kind: reason.NodesFull, Parts: t.parts(), Nodes: nodes, Never: !t.partial && !t.borrowed && a.never(t)}
+	never := !t.partial && !t.borrowed && a.cluster.Barred == 0 && a.never(t) // barred nodes soon come back
+	b.why = &reason.Reason{Kind: reason.NodesFull, Parts: t.parts(), Nodes: nodes, Never: never}
 	return b
 }
 

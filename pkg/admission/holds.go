@@ -28,7 +28,8 @@ func (a *Admission) beginHold(ap *app, until time.Time) {
 
 func (a *Admission) keepHold(ap *app) time.Time {
 	ap.lapse = sooner(ap.lapse, ap.endedAt.Add(ap.holdFor())) // the queue's cap may have been lowered
-	if !a.reached(ap.lapse) && (len(ap.pods) > 0 || len(ap.slots()) > 0) {
+	namespace := a.opts.Namespace(ap.id.namespace)
+	if !a.reached(ap.lapse) && namespace != nil && namespace.DeletionTimestamp == nil && (len(ap.pods) > 0 || len(ap.slots()) > 0) {
 		for k := range a.line.successors {
 			if a.holdOf(k.head()) == ap {
 				a.enqueue(k)
@@ -39,6 +40,16 @@ func (a *Admission) keepHold(ap *app) time.Time {
 	a.note(ap, "its hold lapsed")
 	a.endHold(ap)
 	return time.Time{}
+}
+
+// NamespaceEnding takes in that a namespace is being deleted: no successor can come for its holds.
+func (a *Admission) NamespaceEnding(name string) {
+	a.begin()
+	for key, holds := range a.holds {
+		for i := 0; key.namespace == name && i < len(holds); i++ {
+			a.touch(holds[i])
+		}
+	}
 }
 
 // succeed ends a hold whose room has gone to a successor.

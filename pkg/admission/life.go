@@ -254,6 +254,7 @@ func (a *Admission) end(ap *app) {
 	a.withdraw(ap)
 	a.stopAwaiting(ap)
 	a.restored(ap)
+	a.restore.lingers(ap)
 	a.effects.Forecasts = append(a.effects.Forecasts, ForecastRequest{Lead: ap.lead.Pod, Cancel: true})
 	for p := range ap.pods {
 		if p.state == queued || p.state == stalled || p.state == gathering {

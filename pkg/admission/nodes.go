@@ -16,8 +16,8 @@ import (
 
 const (
 	shunAfterRefusal = 10 * time.Second
-	// A node is barred after this many pods that never ran, and shunned by an application after this many that failed
-	// early. Only the kubelet's own verdicts bar a node for everybody: a tenant can make its pods fail at will.
+	// A node is barred after its kubelet has turned away this many pods, and shunned by an application after this many
+	// of its own have failed there early.
 	strikesToBar  = 3
 	strikesToShun = 2
 	earlyFailure  = 2 * time.Minute
@@ -75,6 +75,7 @@ func (a *Admission) prune(n *placement.Node) {
 			a.alarms.Remove(&state.unbar)
 		}
 		delete(a.nodes, n)
+		a.cluster.Bar(n, false)
 		a.cluster.Prune(n)
 	}
 }
@@ -123,31 +124,30 @@ func (a *Admission) removeForeign(uid types.UID) {
 	}
 }
 
-// checkSlots drops the slots that their nodes no longer honour, those of the youngest gangs first.
+// checkSlots takes back the promises that their nodes no longer honour, those to the youngest gangs first.
 func (a *Admission) checkSlots() {
 	for n := range a.shaken {
-		var slots []*place
-		var leaving resources.Amount // room that gangs were given ahead of its victims' going
-		for _, pl := range a.placesOn(n) {
-			if pl.pod == nil {
-				slots = append(slots, pl)
-			} else if len(pl.pod.takers) > 0 {
-				leaving = leaving.Add(pl.requests)
-			}
-		}
-		slices.SortFunc(slots, func(x, y *place) int { return longestAdmitted(y.group.app, x.group.app) })
-		var losers []*app
-		for _, overfilledOnly := range []bool{false, true} {
-			for _, pl := range slots {
-				room := n.Free.Add(leaving).Add(pl.requests)
-				if !pl.lifted && (overfilledOnly && room.Lacks(&pl.requests) != "" || !overfilledOnly && !a.honours(pl)) {
+		promises := slices.DeleteFunc(slices.Clone(a.placesOn(n)), func(pl *place) bool {
+			return pl.pod != nil && pl.pod.state != queued && pl.pod.state != gathering
+		})
+		slices.SortFunc(promises, func(x, y *place) int { return longestAdmitted(y.group.app, x.group.app) })
+		for _, honoured := range []func(*place) bool{a.allowed, a.hasRoom} {
+			for _, pl := range promises {
+				if !pl.lifted && !honoured(pl) {
 					a.lift(pl)
-					losers = append(losers, pl.group.app)
 				}
 			}
 		}
-		for _, ap := range slices.Compact(losers) {
-			if a.dropSlots(ap, isLifted) > 0 && ap.phase == admitted && !ap.started && ap.broken.IsZero() {
+		broken := slices.DeleteFunc(promises, func(pl *place) bool { return !pl.lifted })
+		for _, pl := range broken {
+			ap := pl.group.app
+			if pl.pod != nil {
+				a.unplace(pl.pod)
+				a.touch(ap)
+			} else if pl.lifted {
+				a.dropSlots(ap, isLifted)
+			}
+			if ap.phase == admitted && !ap.started && ap.broken.IsZero() {
 				ap.broken = a.now
 				a.counters.BrokenPlans++
 				a.note(ap, "lost slots on node %s", n.Name)
@@ -157,10 +157,30 @@ func (a *Admission) checkSlots() {
 	clear(a.shaken)
 }
 
+// hasRoom reports whether a place still fits its node. A gang may have been given room ahead of its victims' going.
+func (a *Admission) hasRoom(pl *place) bool {
+	room := pl.node.Free.Add(pl.requests)
+	if room.Lacks(&pl.requests) == "" {
+		return true
+	}
+	for _, other := range a.placesOn(pl.node) {
+		if other.pod != nil && len(other.pod.takers) > 0 {
+			room = room.Add(other.requests)
+		}
+	}
+	return room.Lacks(&pl.requests) == ""
+}
+
+// Honoured reports whether the node of a pod that has been on its way to binding for long still has room for it.
+func (a *Admission) Honoured(uid types.UID) bool {
+	p := a.pods[uid]
+	return p != nil && p.place != nil && a.allowed(p.place) && a.hasRoom(p.place)
+}
+
 func longestAdmitted(x, y *app) int { return cmp.Or(x.admittedAt.Compare(y.admittedAt), older(x, y)) }
 
-func (a *Admission) honours(slot *place) bool {
-	g, n := slot.group, slot.node
+func (a *Admission) allowed(pl *place) bool {
+	g, n := pl.group, pl.node
 	if n.Object == nil || n.Barred || a.shuns(g.app, n) {
 		return false
 	}
@@ -217,9 +237,15 @@ func (a *Admission) PodFailed(object *corev1.Pod) {
 	if outOfMemory || outOfStorage || object.Status.Reason == "DeadlineExceeded" || a.now.Sub(d.placedAt) > earlyFailure {
 		return
 	}
+	// A pod's author can have it refused at will, for a forbidden sysctl for one, so only some verdicts count against
+	// the node for everybody. OutOfcpu and its like are mostly a race with another scheduler.
+	why := object.Status.Reason
+	raced := strings.HasPrefix(why, "OutOf")
 	weight, backoff := 1, a.opts.Timers.NodeBackoff
-	if !ran {
+	if !ran && !raced {
 		weight = strikesToShun
+	}
+	if raced || why == "UnexpectedAdmissionError" || !ran && slices.Contains([]string{"", "Evicted", "NodeShutdown", "Terminated"}, why) {
 		if state := a.nodeState(n); state.strikes.add(1, strikesToBar, backoff, a.now) {
 			a.bar(n, true)
 			state.unbar.ring = func() { a.bar(n, false) }

@@ -91,11 +91,11 @@ func (a *Admission) appOf(in *gang.Pod) (ap *app, orphan bool) {
 	case in.Driver != "":
 		driver := a.pods[in.Driver]
 		if driver == nil || driver.Object.Namespace != id.namespace || driver.app == nil {
-			return nil, true
+			return a.restore.ended[id], true
 		}
 		return driver.app, driver.app.phase > admitted
 	case in.Orphan:
-		return nil, true
+		return a.restore.ended[id], true
 	}
 	ap = a.byID[id]
 	return ap, ap == nil && in.Executor && a.past.drivers.has(id)
@@ -109,6 +109,7 @@ func (a *Admission) addApp(lead *pod, orphan bool) *app {
 	a.apps.add(ap)
 	if orphan {
 		ap.phase = ended
+		a.restore.lingers(ap)
 		return ap
 	}
 	if lead.Role != gang.Member {

@@ -58,6 +58,7 @@ type SavedSlot struct {
 type restoration struct {
 	loading  bool
 	draining map[string]*queues.Spec
+	ended    map[appID]*app
 	tenants  map[string][]string // of each draining queue
 	// awaited are the bound drivers whose slots cannot be planned until their forecasts come.
 	awaited set[*app]
@@ -82,9 +83,15 @@ func (a *Admission) Saved() (saved Saved) {
 		for _, ap := range holds {
 			hold := SavedHold{ap.id.namespace, ap.id.id, ap.lead.AppName, ap.identity.User, ap.identity.Groups, ap.queuePath(),
 				ap.endedAt.UTC(), ap.lapse.UTC(), ap.evidence.ShufflePartitions, nil}
-			for _, pl := range ap.slots() {
-				hold.Slots = append(hold.Slots, SavedSlot{pl.node.Name, pl.requests})
+			kept := map[*group]int{}
+			for pl := range ap.places() { // slots come first, then the places of the pods that are still stopping
+				if kept[pl.group]++; pl.pod == nil || kept[pl.group] <= pl.group.keeps() {
+					hold.Slots = append(hold.Slots, SavedSlot{pl.node.Name, pl.requests})
+				}
 			}
+			slices.SortFunc(hold.Slots, func(x, y SavedSlot) int {
+				return cmp.Or(cmp.Compare(x.Node, y.Node), cmp.Compare(x.Requests.CPU, y.Requests.CPU), cmp.Compare(x.Requests.Memory, y.Requests.Memory))
+			})
 			saved.Holds = append(saved.Holds, hold)
 		}
 	}
@@ -96,7 +103,7 @@ func (a *Admission) Saved() (saved Saved) {
 func (a *Admission) Restore(saved Saved, load func()) {
 	a.begin()
 	r := &a.restore
-	r.loading, r.draining, r.tenants, r.awaited = true, map[string]*queues.Spec{}, map[string][]string{}, set[*app]{}
+	*r = restoration{loading: true, draining: map[string]*queues.Spec{}, tenants: map[string][]string{}, ended: map[appID]*app{}, awaited: set[*app]{}}
 	for _, q := range saved.Draining { // parents come first
 		parentPath := strings.TrimSuffix(q.Path, path.Ext(q.Path))
 		parent := cmp.Or(a.ledger.Config.Find(parentPath), r.draining[parentPath])
@@ -120,7 +127,7 @@ func (a *Admission) Restore(saved Saved, load func()) {
 			}
 		}
 	}
-	r.loading, r.draining, r.tenants, r.alarm.ring = false, nil, nil, func() { r.awaited = nil }
+	*r = restoration{awaited: r.awaited, alarm: alarm{ring: func() { r.awaited = nil }}}
 	if len(r.awaited) > 0 {
 		a.setAlarm(&r.alarm, a.now.Add(forecastPatience))
 	}
@@ -141,23 +148,49 @@ func (a *Admission) restoreHold(hold SavedHold) {
 	if taken || !hold.Until.After(a.now) {
 		return
 	}
-	lead := &pod{Pod: gang.Pod{AppID: hold.ID, AppName: hold.Name, Options: gang.Options{HoldFor: hold.Until.Sub(hold.Ended)},
-		Object: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: hold.Namespace, CreationTimestamp: metav1.NewTime(hold.Ended)}}}}
-	a.serial++
-	lead.serial = a.serial
-	ap := a.addApp(lead, true)
+	ap := a.restore.ended[appID{hold.Namespace, hold.ID}]
+	if ap == nil {
+		a.serial++
+		ap = a.addApp(&pod{serial: a.serial, Pod: gang.Pod{AppID: hold.ID,
+			Object: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: hold.Namespace, CreationTimestamp: metav1.NewTime(hold.Ended)}}}}, true)
+	}
+	delete(a.restore.ended, ap.id)
+	a.unseat(ap)
+	ap.lead.AppName, ap.lead.Options.HoldFor = hold.Name, hold.Until.Sub(hold.Ended)
 	ap.identity, ap.endedAt, ap.evidence.ShufflePartitions = queues.Identity{User: hold.User, Groups: hold.Groups}, hold.Ended, hold.ShufflePartitions
 	spec, _ := a.ledger.Config.Resume(hold.Queue, a.requestOf(ap))
 	a.takeSeat(ap, cmp.Or(a.restore.draining[hold.Queue], spec, a.ledger.Config.Recovery()))
 	a.count(ap, true)
 	a.beginHold(ap, hold.Until)
-	g := ap.addGroup(gang.ExecutorGroup)
+
+	// A pod that is still stopping leaves its slot when it goes. The other slots are there now.
+	for _, g := range ap.groups {
+		g.count = 0
+	}
+	free, stopping := ap.addGroup(gang.ExecutorGroup), set[*place]{}
 	for _, slot := range hold.Slots {
-		if n := a.cluster.Find(slot.Node); n != nil && n.Free.Lacks(&slot.Requests) == "" {
-			a.addSlot(a.occupy(g, n, slot.Requests))
+		n := a.cluster.Find(slot.Node)
+		if n == nil {
+			continue
+		}
+		places := a.placesOn(n)
+		if i := slices.IndexFunc(places, func(pl *place) bool {
+			return pl.pod != nil && pl.pod.app == ap && !stopping.has(pl) && pl.requests.Equal(slot.Requests)
+		}); i >= 0 {
+			stopping.add(places[i])
+			places[i].group.count++
+		} else if n.Free.Lacks(&slot.Requests) == "" {
+			a.addSlot(a.occupy(free, n, slot.Requests))
 		}
 	}
 	a.touch(ap)
+}
+
+// lingers notes, for restoreHold, an application that has ended and still has pods.
+func (r *restoration) lingers(ap *app) {
+	if r.loading {
+		r.ended[ap.id] = ap
+	}
 }
 
 // adopt takes in a bound pod that has no place here. If it is trusted, its application counts as admitted: an earlier

@@ -96,8 +96,8 @@ func (a *Admission) requestOf(ap *app) queues.Request {
 		ap.identity = a.identityOf(ap.lead)
 	}
 	r := queues.Request{Identity: ap.identity, Namespace: ap.id.namespace, Queue: ap.lead.Options.Queue, Strict: ap.lead.Options.StrictQueue}
-	if a.opts.Annotations != nil {
-		r.NamespaceAnnotations = a.opts.Annotations(r.Namespace)
+	if namespace := a.opts.Namespace(r.Namespace); namespace != nil {
+		r.NamespaceAnnotations = namespace.Annotations
 	}
 	return r
 }

@@ -58,7 +58,7 @@ func (a *Admission) newSearch(t *attempt) *search {
 			continue
 		}
 		entitled = true
-		s.list(ap, right.Stands(""))
+		s.list(ap, right.Open())
 	}
 	if !entitled || len(s.candidates)+len(s.units) == 0 {
 		return nil
@@ -382,6 +382,11 @@ func (s *search) dig(h *hole, shape *gang.Shape, count int, taken resources.Amou
 	for {
 		room := h.node.Free.Sub(taken)
 		wanted := room.Lacks(&shape.Requests)
+		for _, e := range shape.Requests.Extended() { // devices first: their holders free the rest too
+			if e.Value > room.Get(e.Name) {
+				wanted = e.Name
+			}
+		}
 		if wanted == "" {
 			h.members = min(room.Holds(&shape.Requests), count)
 			return true

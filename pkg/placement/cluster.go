@@ -42,6 +42,8 @@ type Cluster struct {
 	Capacity resources.Amount
 	// Generation grows whenever a node comes, goes or changes in anything but its free room.
 	Generation uint64
+	// Barred counts the nodes that are.
+	Barred int
 
 	nodes       []*Node
 	unused      []uint
@@ -138,7 +140,14 @@ func (c *Cluster) SetNode(name string, object *corev1.Node) (*Node, bool) {
 
 // Bar keeps new pods off a node, or lets them on again.
 func (c *Cluster) Bar(n *Node, barred bool) {
-	n.Barred = barred
+	if n.Barred == barred {
+		return
+	}
+	if n.Barred = barred; barred {
+		c.Barred++
+	} else {
+		c.Barred--
+	}
 	c.touch(n)
 }
 

@@ -43,6 +43,9 @@ func (c *Cluster) fill(r Request, s scope, order []int, filtered, thrifty bool) 
 		if last := order[len(order)-1]; thrifty && i != last {
 			nodes = f.cheapest(nodes, r.Wants[i], r.Wants[last])
 		}
+		if c.spread && at > 0 {
+			nodes = f.untouchedFirst(nodes)
+		}
 		refusal := f.place(i, nodes)
 		if placed := len(f.Nodes[i]); placed < r.Wants[i].Count && f.Miss == nil {
 			filtered := refusal != "" || len(f.refused) > 0
@@ -189,6 +192,21 @@ func (c *Cluster) each(set *bitset.BitSet, others []*bitset.BitSet, yield func(*
 		}
 	}
 	return true
+}
+
+// untouchedFirst puts last the nodes that the plan has taken from: the index does not know of that yet.
+func (f *fill) untouchedFirst(nodes iter.Seq[*Node]) iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
+		var touched []*Node
+		for n := range nodes {
+			if n.plan == f.id {
+				touched = append(touched, n)
+			} else if !yield(n) {
+				return
+			}
+		}
+		slices.Values(touched)(yield)
+	}
 }
 
 // cheapest reorders the nodes by how many pods of another Want each loses when it takes one of w.

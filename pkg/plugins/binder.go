@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	fwk "k8s.io/kube-scheduler/framework"
 
+	"muster.dev/muster/pkg/admission"
 	"muster.dev/muster/pkg/gang"
 )
 
@@ -35,11 +35,7 @@ func NewBinder(pods corev1client.PodsGetter, eased func()) *Binder {
 }
 
 // Bind puts the admission record on the Binding, from which the API server copies it to the pod at no extra write.
-func (b *Binder) Bind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, node string) *fwk.Status {
-	turn, err := turnOf(state)
-	if err != nil {
-		return fwk.AsStatus(err)
-	}
+func (b *Binder) Bind(ctx context.Context, turn admission.Turn) error {
 	b.pending.Add(1)
 	b.places <- struct{}{}
 	defer func() {
@@ -50,15 +46,14 @@ func (b *Binder) Bind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod
 	}()
 	ctx, cancel := context.WithTimeout(ctx, bindTimeout)
 	defer cancel()
-	err = b.pods.Pods(pod.Namespace).Bind(ctx, &corev1.Binding{
-		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID, Annotations: map[string]string{gang.AnnotationRecord: turn.Record}},
-		Target:     corev1.ObjectReference{Kind: "Node", Name: node},
+	err := b.pods.Pods(turn.Pod.Namespace).Bind(ctx, &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Name: turn.Pod.Name, UID: turn.Pod.UID, Annotations: map[string]string{gang.AnnotationRecord: turn.Record}},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: turn.Node},
 	}, metav1.CreateOptions{})
-	if err != nil {
-		return fwk.AsStatus(err)
+	if err == nil {
+		b.bound.Add(1)
 	}
-	b.bound.Add(1)
-	return nil
+	return err
 }
 
 // Busy reports whether enough bindings wait for the API server that no more pods should be started.

@@ -23,6 +23,7 @@ const Name = "Muster"
 const (
 	ReasonNoTurn    = "it has not been admitted"
 	ReasonOtherNode = "node(s) do not hold its slot"
+	ReasonNodeLost  = "its node lost the room for it while it waited to be bound"
 	ReasonEnded     = "its application has ended"
 )
 
@@ -31,6 +32,8 @@ const (
 	probeKey fwk.StateKey = Name + "/probe"
 	// longestHold is the framework's own cap. Admission's timers end a wait well before it.
 	longestHold = 15 * time.Minute
+	// stale is the age at which what the filters found is checked again: a volume can take minutes.
+	stale = time.Second
 )
 
 // Admitter is the scheduler's side of the plugin.
@@ -38,12 +41,13 @@ type Admitter interface {
 	// Turn returns the turn of the pod that is in the scheduling cycle.
 	Turn(uid types.UID) (admission.Turn, bool)
 	Permit(uid types.UID) admission.Verdict
+	Honoured(uid types.UID) bool
 }
 
 // Plugin is shared by all profiles, as is the state behind it.
 type Plugin struct {
 	Admitter Admitter
-	*Binder
+	Binder   *Binder
 }
 
 var (
@@ -53,7 +57,10 @@ var (
 	_ fwk.BindPlugin      = &Plugin{}
 )
 
-type turnState struct{ admission.Turn }
+type turnState struct {
+	admission.Turn
+	began time.Time
+}
 
 // Clone shares the turn, which never changes.
 func (s *turnState) Clone() fwk.StateData { return s }
@@ -83,7 +90,7 @@ func (p *Plugin) PreFilter(_ context.Context, state fwk.CycleState, pod *corev1.
 	if !ok {
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, ReasonNoTurn)
 	}
-	state.Write(turnKey, &turnState{turn})
+	state.Write(turnKey, &turnState{turn, time.Now()})
 	return &fwk.PreFilterResult{NodeNames: sets.New(turn.Node)}, nil
 }
 
@@ -112,4 +119,16 @@ func (p *Plugin) Permit(_ context.Context, _ fwk.CycleState, pod *corev1.Pod, _ 
 	default:
 		return nil, 0
 	}
+}
+
+// Bind writes the binding.
+func (p *Plugin) Bind(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, _ string) *fwk.Status {
+	turn, err := turnOf(state)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	if time.Since(turn.began) > stale && !p.Admitter.Honoured(pod.UID) {
+		return fwk.NewStatus(fwk.Unschedulable, ReasonNodeLost)
+	}
+	return fwk.AsStatus(p.Binder.Bind(ctx, turn.Turn))
 }

@@ -1,6 +1,10 @@
 package queues
 
-import "muster.dev/muster/pkg/resources"
+import (
+	"slices"
+
+	"muster.dev/muster/pkg/resources"
+)
 
 // Ground is why one queue may take room from another.
 type Ground uint8
@@ -24,6 +28,8 @@ type Right struct {
 	victim     *Queue
 	common     *Queue // the nearest ancestor of both
 	askerShare float64
+	// devices are the extended resources that the asker needs and is guaranteed.
+	devices []resources.Name
 }
 
 // MayReclaim reports whether anything in the file could ever give the queue a right.
@@ -54,6 +60,9 @@ func (l *Ledger) RightOver(asker, victim *Queue, need resources.Amount) Right {
 			return Right{}
 		}
 		for _, e := range q.Spec.Guaranteed {
+			if _, extended := resources.Limits(need.Extended()).Get(e.Name); extended && e.Value > 0 {
+				r.devices = append(r.devices, e.Name)
+			}
 			guaranteed = guaranteed || e.Value > 0 && need.Get(e.Name) > 0
 			within = within && (e.Value <= 0 || need.Get(e.Name) == 0 || q.Used.Get(e.Name)+need.Get(e.Name) <= e.Value)
 		}
@@ -72,8 +81,12 @@ func (l *Ledger) RightOver(asker, victim *Queue, need resources.Amount) Right {
 	return r
 }
 
+// Open reports whether the victim holds anything that the right covers.
+func (r Right) Open() bool { return r.Stands("") || slices.ContainsFunc(r.devices, r.Stands) }
+
 // Stands reports whether the right covers the victims that have been taken off the books, for want of a resource.
 // What is left to the victim is too much for it to gain a right in return, so two queues never evict in turns.
+// Devices that it has no guarantee of are borrowed, however little it uses of what it is guaranteed.
 func (r Right) Stands(wanted resources.Name) bool {
 	if r.Ground == ByPriority {
 		return true
@@ -83,7 +96,7 @@ func (r Right) Stands(wanted resources.Name) bool {
 			if q.Used.Get(wanted) < guarantee {
 				return false
 			}
-		} else if len(q.Spec.Guaranteed) > 0 && r.ledger.Share(q) < 1 {
+		} else if len(q.Spec.Guaranteed) > 0 && r.ledger.Share(q) < 1 && !slices.Contains(r.devices, wanted) {
 			return false
 		}
 		if q.Parent == r.common && r.Ground == ByFairShare && r.ledger.Share(q) < r.askerShare {

@@ -89,7 +89,7 @@ func (e *engine) attach(machinery context.Context, sched *kube.Scheduler, snapsh
 	probe := &plugins.Probe{Context: machinery, Cache: sched.Cache, Snapshot: snapshot, Framework: e.framework,
 		Claims: factory.Core().V1().PersistentVolumeClaims().Lister()}
 	e.admission = admission.New(admission.Options{Clock: clock.RealClock{}, Timers: o.timers, TrustUserInfo: o.trustUserInfo,
-		Filters: probe, Annotations: e.namespaceAnnotations(), Quota: e.namespaceQuota()})
+		Filters: probe, Namespace: e.namespace(), Quota: e.namespaceQuota()})
 	probe.Promised, probe.Absent = e.admission.Promised, e.admission.Absent
 	sched.Cache, sched.SchedulingQueue = cacheTap{sched.Cache, e.feed}, queueTap{sched.SchedulingQueue, e}
 	sched.NextEntity, sched.FailureHandler = e.next, e.failed
@@ -171,6 +171,13 @@ func (e *engine) Permit(uid types.UID) admission.Verdict {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.admission.Permit(uid)
+}
+
+// Honoured asks admission.
+func (e *engine) Honoured(uid types.UID) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.admission.Honoured(uid)
 }
 
 // failed stands in for the scheduler's failure handler, which would write to the pod from inside the loop.

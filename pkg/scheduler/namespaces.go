@@ -17,13 +17,11 @@ import (
 	"muster.dev/muster/pkg/resources"
 )
 
-func (e *engine) namespaceAnnotations() func(string) map[string]string {
+func (e *engine) namespace() func(string) *corev1.Namespace {
 	namespaces := e.config.InformerFactory.Core().V1().Namespaces().Lister()
-	return func(name string) map[string]string {
-		if namespace, err := namespaces.Get(name); err == nil {
-			return namespace.Annotations
-		}
-		return nil
+	return func(name string) *corev1.Namespace {
+		namespace, _ := namespaces.Get(name) // a cache fails only to find it
+		return namespace
 	}
 }
 
@@ -56,13 +54,21 @@ func (e *engine) watchNamespaces() error {
 		}
 		return annotations
 	}
+	ending := func(namespace any) {
+		if name, err := cache.DeletionHandlingMetaNamespaceKeyFunc(namespace); err == nil {
+			e.feed.post(func(a *admission.Admission) { a.NamespaceEnding(name) })
+		}
+	}
 	compare := func(old, namespace any) {
+		if n, ok := namespace.(*corev1.Namespace); ok && n.DeletionTimestamp != nil {
+			ending(n)
+		}
 		if !maps.Equal(read(old), read(namespace)) {
 			e.feed.post((*admission.Admission).NamespacesChanged)
 		}
 	}
 	_, err := core.Namespaces().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(namespace any) { compare(nil, namespace) }, UpdateFunc: compare})
+		AddFunc: func(namespace any) { compare(nil, namespace) }, UpdateFunc: compare, DeleteFunc: ending})
 	return errors.Join(err, nsquota.OnChange(core.ResourceQuotas(), func(namespace string) {
 		e.feed.post(func(a *admission.Admission) { a.QuotaChanged(namespace) })
 	}))
