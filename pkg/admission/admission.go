@@ -64,6 +64,9 @@ type Options struct {
 // readyAhead is how many pods may wait for a binding before Step stops admitting. Deciding late keeps decisions fresh.
 const readyAhead = 512
 
+// triesPerStep lets bindings and events through while a long line is judged.
+const triesPerStep = 2048
+
 // Admission is the state of the scheduler.
 type Admission struct {
 	opts   Options
@@ -142,7 +145,7 @@ func (a *Admission) Step() Effects {
 	a.ledger.SetCapacity(a.cluster.Capacity)
 	a.ringAlarms()
 	a.checkSlots()
-	for {
+	for tries := 0; ; tries++ {
 		for i := 0; i < len(a.dirty); i++ { // a review can add to the list
 			a.dirty[i].dirty = false
 			a.review(a.dirty[i])
@@ -152,7 +155,7 @@ func (a *Admission) Step() Effects {
 		a.electClaims()
 		a.wake()
 		k := a.nextAsk()
-		if k == nil {
+		if k == nil || tries == triesPerStep {
 			break
 		}
 		a.try(k)

@@ -209,7 +209,8 @@ func (a *Admission) compareAsks(x, y *ask) int {
 // claimOf is the claim that an ask would have, or nil if keeping room would not help it. A gang that lacks quota
 // claims its queues up to the one that is full; one that lacks nodes claims all its queues, and the nodes.
 func (a *Admission) claimOf(k *ask) *claim {
-	if k.why == nil || k.why.Never || k.why.Limit != nil && k.why.Limit.Resource == "" || k.account == nil && len(k.pools) == 0 {
+	// One that is behind another claim has none, or two claims could hold each other off for ever.
+	if k.why == nil || k.why.Never || k.why.Kind == reason.BehindClaim || k.why.Limit != nil && k.why.Limit.Resource == "" || k.account == nil && len(k.pools) == 0 {
 		return nil
 	}
 	c := &claim{a: a, ask: k, wants: k.wants, need: total(k.wants), pools: k.pools, accounts: k.head().seat.Accounts}
@@ -246,7 +247,7 @@ func (a *Admission) feasible(c *claim) bool {
 		return room
 	}
 	s.judged, s.judgedOn, s.feasible = a.now, a.cluster.Generation, a.couldFit(t, wants, room)
-	if s.feasible && a.opts.Filters != nil && c.ask.why.Kind == reason.NodesFull {
+	if s.feasible && a.opts.Filters != nil && len(c.pools) > 0 {
 		r := t.request
 		r.Wants, r.Room, r.Filters = wants, room, a.opts.Filters
 		s.feasible = a.cluster.Plan(r).Miss == nil
