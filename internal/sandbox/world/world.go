@@ -77,7 +77,14 @@ type Options struct {
 
 // World is the stand-ins on one control plane.
 type World struct {
-	t       T
+	t T
+	*state
+}
+
+// For returns the same world with another way to fail, so that subtests can share it side by side.
+func (w *World) For(t T) *World { return &World{t, w.state} }
+
+type state struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	cp      *sandbox.ControlPlane
@@ -106,8 +113,8 @@ type World struct {
 func New(ctx context.Context, t T, cp *sandbox.ControlPlane, options Options) *World {
 	t.Helper()
 	options.Dialect = cmp.Or(options.Dialect, Muster)
-	w := &World{t: t, cp: cp, options: options, kubelets: make(chan struct{}, 32), books: newBooks(),
-		appsByID: map[types.NamespacedName]*app{}, pods: map[types.UID]*pod{}, broken: map[string]bool{}}
+	w := &World{t, &state{cp: cp, options: options, kubelets: make(chan struct{}, 32), books: newBooks(),
+		appsByID: map[types.NamespacedName]*app{}, pods: map[types.UID]*pod{}, broken: map[string]bool{}}}
 	w.ctx, w.cancel = context.WithCancel(ctx)
 	config := rest.CopyConfig(cp.RESTConfig)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeCounter{next, &w.ownWrites} })
