@@ -88,6 +88,7 @@ type app struct {
 
 	tally         *tally // nil after a change
 	evidence      status.Evidence
+	waitedFor     reason.Kind // as the timeline last had it
 	timeline      []status.Moment
 	alarm         alarm
 	dirty, untold bool

@@ -87,6 +87,7 @@ func (a *Admission) admit(ap *app) {
 	a.withdraw(ap)
 	ap.phase, ap.admittedAt, ap.record, ap.blocked = admitted, a.now, "", nil
 	ap.lapse, ap.standing = a.now.Add(a.opts.Timers.DriverStart), standing{}
+	ap.waitedFor = ""
 	a.count(ap, true)
 
 	waited := a.now.Sub(ap.submitted).Seconds()

@@ -127,8 +127,9 @@ func (a *Admission) nextAsk() *ask {
 // park sets aside an ask that did not fit.
 func (a *Admission) park(k *ask, t *attempt, b *block) {
 	l, changed := &a.line, k.why.Cause() != b.why.Cause()
-	if changed && k.kind != forSurplus {
-		a.note(t.app, "waiting: %s", b.why.Kind)
+	if ap := t.app; k.kind != forSurplus && ap.waitedFor != b.why.Kind {
+		ap.waitedFor = b.why.Kind
+		a.note(ap, "waiting: %s", b.why.Kind)
 	}
 	k.why, k.wants, k.need = b.why, t.asked, t.need()
 	k.parking = parking{parked: true, account: b.account}
@@ -217,13 +218,14 @@ func (a *Admission) QuotaChanged(namespace string) {
 	a.freeNamespace(namespace)
 }
 
-// wake puts back in line the asks that the room freed since the last call could help.
+// wake puts back in line the asks that the room freed since the last call could help. Urgent ones always go back:
+// they are few, and their own slots count towards what they need.
 func (a *Admission) wake() {
 	l := &a.line
 	for account := range l.freedAccounts {
 		if lot := l.byAccount[account]; lot != nil {
 			for k := range lot.asks {
-				if !k.why.Never && account.Short(k.need, k.applications()) == nil {
+				if k.urgent || !k.why.Never && account.Short(k.need, k.applications()) == nil {
 					a.enqueue(k)
 				}
 			}
@@ -247,11 +249,9 @@ func (a *Admission) wake() {
 		helps := func(w placement.Want) bool { return most.Lacks(&w.Shape.Requests) == "" }
 		for k := range lot.asks {
 			switch {
-			case l.reshaped || l.filtered.has(k):
+			case l.reshaped || k.urgent || l.filtered.has(k):
 				a.enqueue(k)
 			case k.why.Never || !slices.ContainsFunc(k.wants, helps) || a.hopeless(k):
-			case k.urgent:
-				a.enqueue(k)
 			default: // it stays parked too, so that going back costs little if the room goes to another
 				a.ledger.Enqueue(&k.ticket)
 			}

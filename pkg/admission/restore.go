@@ -28,7 +28,6 @@ type Saved struct {
 // SavedQueue is a queue that the file no longer names, and in which applications still run.
 type SavedQueue struct {
 	Path            string           `json:"path"`
-	Guaranteed      resources.Limits `json:"guaranteed,omitempty"`
 	Max             resources.Limits `json:"max,omitempty"`
 	MaxApplications int              `json:"maxApplications,omitempty"`
 	// Namespaces are those with applications in it. No other's record may name it.
@@ -76,7 +75,7 @@ func (a *Admission) Saved() (saved Saved) {
 	for q := range a.ledger.All() {
 		if q.Draining {
 			saved.Draining = append(saved.Draining,
-				SavedQueue{q.Spec.Path, q.Spec.Guaranteed, q.Max, q.MaxApplications, slices.Sorted(maps.Keys(tenants[q]))})
+				SavedQueue{q.Spec.Path, q.Max, q.MaxApplications, slices.Sorted(maps.Keys(tenants[q]))})
 		}
 	}
 	for _, holds := range a.holds {
@@ -112,7 +111,7 @@ func (a *Admission) Restore(saved Saved, load func()) {
 			policy := parent.Policy
 			policy.PriorityOffset, policy.PriorityFence, policy.ReclaimFence = 0, false, false
 			r.draining[q.Path] = &queues.Spec{Name: q.Path[len(parentPath)+1:], Path: q.Path, Parent: parent, Leaf: true,
-				Guaranteed: q.Guaranteed, Max: q.Max, MaxApplications: q.MaxApplications, Policy: policy}
+				Max: q.Max, MaxApplications: q.MaxApplications, Policy: policy}
 		}
 	}
 	load()

@@ -135,7 +135,7 @@ func fromConfigMap[T any](ctx context.Context, f *Forecaster, r *request, name s
 	if name == "" {
 		return nil, nil
 	}
-	configMap, err := f.clients.ConfigMaps.ConfigMaps(r.namespace).Get(ctx, name, metav1.GetOptions{})
+	configMap, err := f.clients.ConfigMaps.ConfigMaps(r.namespace).Get(unlogged(ctx), name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err) && r.lead.Role != gang.Driver:
 		return nil, nil // the driver is running already, so its ConfigMap is not on its way
@@ -158,7 +158,7 @@ func fromCustom[T any](ctx context.Context, f *Forecaster, r *request, kind sche
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return value, nil
 	}
-	object, err := f.clients.Dynamic.Resource(kind).Namespace(r.namespace).Get(ctx, name, metav1.GetOptions{})
+	object, err := f.clients.Dynamic.Resource(kind).Namespace(r.namespace).Get(unlogged(ctx), name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
 		return value, nil
@@ -175,3 +175,6 @@ func (f *Forecaster) runtimeClass(name string) *nodev1.RuntimeClass {
 	class, _ := f.runtimeClasses.Get(name) // without it the API server refuses the executors, and says so to the driver
 	return class
 }
+
+// unlogged keeps a reply out of the log: at high verbosity client-go writes bodies there, and these hold secrets.
+func unlogged(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }

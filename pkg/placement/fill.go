@@ -241,13 +241,20 @@ func (f *fill) explained() Plan {
 		return f.Plan
 	}
 	shape := f.Wants[f.Miss.Want].Shape
-	pool, lacking := f.cluster.Pool(shape), map[resources.Name]int{}
+	pool, lacking, outside := f.cluster.Pool(shape), map[resources.Name]int{}, 0
 	for n := range pool.Nodes() {
+		if f.scope.domain != nil && !f.scope.domain.Test(n.Index) {
+			outside++
+			continue
+		}
 		room := f.room(n)
 		lacking[room.Lacks(&shape.Requests)]++
 	}
 	delete(lacking, "")
 	counts := pool.outside()
+	if outside > 0 {
+		counts["are outside the one "+f.Topology.Key+" that the gang requires"] = outside
+	}
 	for name, n := range lacking {
 		counts["have too little free "+string(name)] = n
 	}

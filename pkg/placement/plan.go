@@ -207,7 +207,7 @@ func toFront(names []string, name string) []string {
 
 // roomiest returns the nodes of the domain that holds most of the gang.
 func (c *Cluster) roomiest(r Request) *bitset.BitSet {
-	all, best, most := c.domainsOf(r.Topology.Key), &bitset.BitSet{}, 0
+	all, best, most := c.domainsOf(r.Topology.Key), &bitset.BitSet{}, -1
 	for _, name := range c.candidates(r, all) {
 		if placed := c.arrange(r, scope{domain: all.nodes[name]}, false).Placed(); placed > most {
 			best, most = all.nodes[name], placed

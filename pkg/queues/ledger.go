@@ -88,6 +88,10 @@ func (q *Queue) configure(spec *Spec) {
 func (l *Ledger) open(spec *Spec) *Queue {
 	q := l.byPath[spec.Path]
 	if q == nil {
+		if !spec.Dynamic { // its guarantee may have gone to another queue
+			spec = new(*spec)
+			spec.Guaranteed = nil
+		}
 		q = l.add(spec, l.open(spec.Parent))
 		q.Draining = !spec.Dynamic
 	} else if spec.Dynamic && spec.Leaf && (q.Spec.Dynamic || q.Draining) {
