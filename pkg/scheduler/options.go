@@ -158,5 +158,10 @@ func (o *Options) adopt(cfg *config.KubeSchedulerConfiguration) {
 			f.Changed = f.Changed && f.Name == "kubeconfig" && cfg.ClientConnection.Kubeconfig == ""
 		})
 	}
+	unset := true
+	o.Stock.Flags.FlagSet("metrics").VisitAll(func(f *pflag.Flag) { unset = unset && !f.Changed })
+	if unset { // applying the defaults does nothing but log an error
+		o.Stock.Metrics = nil
+	}
 	o.Stock.ConfigFile, o.Stock.ComponentConfig = "", cfg
 }
