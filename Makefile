@@ -2,8 +2,9 @@
 export CGO_ENABLED := 0
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-# Not k8s.io/component-base/version.gitVersion: the scheduler framework reads that as the version of Kubernetes.
-LDFLAGS := -s -w -X muster.dev/muster/pkg/cli.version=$(VERSION)
+# gitVersion is that of Kubernetes, which the scheduler framework and the sandbox's API server go by.
+KUBERNETES := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' go.mod)
+LDFLAGS := -s -w -X muster.dev/muster/internal/version.release=$(VERSION) -X k8s.io/component-base/version.gitVersion=$(KUBERNETES)
 BUILD := go build -buildvcs=false -ldflags '$(LDFLAGS)'
 # Many packages start a control plane of their own, which keeps one core busy.
 TEST := go test -p 2 -timeout 40m

@@ -13,8 +13,8 @@ import (
 	_ "k8s.io/component-base/logs/json/register"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	"k8s.io/component-base/term"
-	"k8s.io/component-base/version/verflag"
 
+	"muster.dev/muster/internal/version"
 	"muster.dev/muster/pkg/scheduler"
 )
 
@@ -24,15 +24,15 @@ func main() {
 		Use: "muster-scheduler",
 		Long: `Muster starts a Spark application only when its driver and all its executors fit, and shares
 the cluster through the queues in one ConfigMap. It also takes kube-scheduler's flags.`,
+		Version:           version.String(),
 		Args:              cobra.NoArgs,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return options.Stock.ComponentGlobalsRegistry.Set() },
 		RunE: func(*cobra.Command, []string) error {
-			verflag.PrintAndExitIfRequested()
 			return scheduler.Run(server.SetupSignalContext(), options)
 		},
 	}
 	flags := options.Stock.Flags
-	verflag.AddFlags(flags.FlagSet("global"))
+	flags.FlagSet("global").Bool("version", false, "Print the version and exit.")
 	globalflag.AddGlobalFlags(flags.FlagSet("global"), command.Name(), logs.SkipLoggingConfigurationFlags())
 	for _, set := range flags.FlagSets {
 		command.Flags().AddFlagSet(set)

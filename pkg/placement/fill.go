@@ -49,7 +49,7 @@ func (c *Cluster) fill(r Request, s scope, order []int, filtered, thrifty bool) 
 		refusal := f.place(i, nodes)
 		if placed := len(f.Nodes[i]); placed < r.Wants[i].Count && f.Miss == nil {
 			filtered := refusal != "" || len(f.refused) > 0
-			f.Miss = &Miss{Want: i, Placed: placed, alone: at == 0 && !filtered, Filtered: filtered, Refusal: refusal, Nodes: f.refused}
+			f.Miss = &Miss{Want: i, Placed: placed, hopeless: at == 0 && placed == 0 && !filtered, Filtered: filtered, Refusal: refusal, Nodes: f.refused}
 			if !r.Partial {
 				break
 			}

@@ -62,8 +62,8 @@ type Plan struct {
 type Miss struct {
 	// Want is the index of the shape that fell short, and Placed how many of it fit.
 	Want, Placed int
-	// alone is set when only room decided, and no other shape had taken any, so that no other order would do better.
-	alone bool
+	// hopeless is set when no pod of the first shape had room, so that no other order would do better.
+	hopeless bool
 	// Filtered is set when there was room that the filters refused. Refusal is set when they refused the shape outright.
 	Filtered bool
 	Refusal  string
@@ -235,7 +235,7 @@ func (c *Cluster) arrange(r Request, s scope, filtered bool) *fill {
 		return cmp.Or(cmp.Compare(c.size(r.Wants[j]), c.size(r.Wants[i])), cmp.Compare(rarity(r.Wants[j]), rarity(r.Wants[i])))
 	})
 	f := c.fill(r, s, order, filtered, false)
-	if f.Miss == nil || len(order) == 1 || f.Miss.alone && !r.Partial {
+	if f.Miss == nil || len(order) == 1 || f.Miss.hopeless && !r.Partial {
 		return f
 	}
 	order = slices.Clone(order)

@@ -147,6 +147,10 @@ func (r *Reason) Remedy() string {
 	switch l := r.Limit; {
 	case r.Kind == QueuePaused:
 		return "remove the property muster.dev/paused from queue " + r.Queue
+	case r.Nodes != nil && r.Nodes.Topology != "":
+		return fmt.Sprintf("add room for %s within one %s, or set muster.dev/topology to preferred", r.parts(), r.Nodes.Topology)
+	case r.Nodes != nil && r.Nodes.Placed == 0 && len(r.Parts) > 1:
+		return "add nodes with room for " + r.parts()
 	case r.Nodes != nil:
 		part := r.Parts[r.Nodes.Part]
 		return fmt.Sprintf("add nodes with room for %s more (%s each)", count(part.Count-r.Nodes.Placed, part.Noun), part.Each)

@@ -5,6 +5,7 @@ package sandboxtest
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -83,6 +84,8 @@ func (c *Cluster) RestartAPIServer() {
 // StartScheduler runs muster-scheduler; see sandbox.ControlPlane.StartScheduler. A failed test shows the end of its log.
 func (c *Cluster) StartScheduler(flags ...string) *sandbox.Scheduler {
 	c.t.Helper()
+	installed, _ := c.Install().Flags()
+	flags = slices.Concat(installed, []string{"--leader-elect=false"}, flags)
 	scheduler, err := c.ControlPlane.StartScheduler(Program(c.t, "muster-scheduler"), flags...)
 	c.must(err)
 	c.t.Cleanup(func() {

@@ -50,5 +50,7 @@ func (c *Cluster) Proxy() (proxy *faultproxy.Proxy, schedulerFlag string) {
 	proxy, err := faultproxy.Start(c.ControlPlane)
 	c.must(err)
 	c.t.Cleanup(proxy.Close)
-	return proxy, "--kubeconfig=" + c.KubeconfigFor(proxy.RESTConfig)
+	config := c.Install().RESTConfig
+	config.Host = proxy.RESTConfig.Host
+	return proxy, "--kubeconfig=" + c.KubeconfigFor(config)
 }
