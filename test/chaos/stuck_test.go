@@ -32,8 +32,9 @@ func TestStuckLoopFailsItsProbes(t *testing.T) {
 	defer server.Close()
 	defer release()
 	config := filepath.Join(t.TempDir(), "config.yaml")
-	if err := os.WriteFile(config, fmt.Appendf(nil, `{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration,
-  extenders: [{urlPrefix: %q, filterVerb: filter, httpTimeout: 10m}]}`, server.URL), 0o600); err != nil {
+	if err := os.WriteFile(config, fmt.Appendf(nil, `apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+extenders: [{urlPrefix: %q, filterVerb: filter, httpTimeout: 10m}]`, server.URL), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	s.AddNodes(world.Nodes{})

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"compress/gzip"
 	"io"
+	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -112,18 +114,46 @@ func TestRestartRestoresSlots(t *testing.T) {
 		c.awaitWaiting("rival")
 	})
 
-	s.run("a driver that waits for its forecast still goes first", func(c *trial) {
+	s.run("a driver whose ConfigMap cannot be read at first keeps its room", func(c *trial) {
 		c.AddNodes(world.Nodes{})
-		c.start()
+		proxy, through := c.Proxy()
+		c.start(through)
 		driver := c.stopAfter(0)
 		c.Submit(world.App{Name: "etl", Executors: 3, EditExecutor: driver.edit})
 		c.Await("etl", world.Drivers.Is(1))
 		c.scheduler.Kill()
-		c.AddPods(world.Pod{Name: "rival", Namespace: "other"}) // needs no forecast, so it is ready to be admitted first
+		c.AddPods(world.Pod{Name: "rival", Namespace: "other"})
+		var failed atomic.Int64
+		proxy.Set(faultproxy.Faults{FailReads: func(r *http.Request) bool {
+			return strings.Contains(r.URL.Path, "/configmaps/spark-drv-") && failed.Add(1) <= 2
+		}})
 		c.restart()
 		c.awaitWaiting("rival")
+		c.awaitCores("root.spark", 1, 3)
 		driver.resume()
 		c.Await("etl", world.Completed.Is(1))
+	})
+
+	s.run("a reclaim that is under way takes no more victims", func(c *trial) {
+		c.AddNodes(world.Nodes{CPU: "8"})
+		c.SetQueues("queues: [{name: owner, resources: {guaranteed: {cpu: 6}}, properties: {preemption.delay: 100ms}}, {name: borrower}]")
+		c.start()
+		c.Submit(world.App{Name: "borrower", Queue: "root.borrower", Executors: 1, MaxExecutors: 7, PodShutdown: time.Hour})
+		c.Await("borrower", world.Completed.Is(1))
+		c.Scale("borrower", 7)
+		c.Await("borrower", world.Running.Is(7))
+		victims := func() []*corev1.Pod {
+			return slices.DeleteFunc(c.Pods("borrower"), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil })
+		}
+		c.Submit(world.App{Name: "owner", Queue: "root.owner", Executors: 2})
+		c.Eventually("three victims", func() bool { return len(victims()) == 3 })
+		c.restart()
+		c.Hold("owner", quiet, world.Bound.Is(0))
+		for _, pod := range victims() {
+			c.ForceDeletePods(pod.Name)
+		}
+		c.Await("owner", world.Completed.Is(1))
+		c.Await("borrower", world.ExecutorsLost.Is(3), world.DriversLost.Is(0))
 	})
 
 	s.run("slots that have lapsed do not come back", func(c *trial) {
@@ -193,7 +223,8 @@ func TestRestartRestoresQueues(t *testing.T) {
 	s.run("the order of the line", func(c *trial) {
 		c.AddNodes(world.Nodes{CPU: "2"})
 		c.AddPods(world.Pod{Name: "blocker", Node: "node-0", CPU: "2"})
-		c.start()
+		proxy, through := c.Proxy()
+		c.start(through)
 		line := []string{"m", "z", "a"} // neither the order of a list nor its reverse
 		for _, name := range line {
 			c.Submit(world.App{Name: name, Executors: 1})
@@ -202,9 +233,15 @@ func TestRestartRestoresQueues(t *testing.T) {
 			c.Eventually("the next timestamp", func() bool { return time.Since(created.Time) > time.Second })
 		}
 		c.annotate("m-driver", "edited", "last")
-		c.restart()
+		c.scheduler.Kill()
 		c.DeletePods("blocker")
+		proxy.Set(faultproxy.Faults{Delay: 500 * time.Millisecond, SlowReads: func(r *http.Request) bool {
+			return strings.HasSuffix(r.URL.Path, "/spark-drv-m-conf-map")
+		}})
+		c.restart()
 		for _, name := range line {
+			c.Await("*", world.Drivers.Is(1))
+			c.Hold(name, 0, world.Drivers.Is(1))
 			c.Await(name, world.Completed.Is(1))
 			c.Finish(name)
 		}

@@ -39,6 +39,8 @@ type Faults struct {
 	// Slow passes the write on after Delay.
 	Slow  float64
 	Delay time.Duration
+	// FailReads picks reads that are answered with 500, and SlowReads those that are passed on after Delay.
+	FailReads, SlowReads func(*http.Request) bool
 }
 
 // Bindings is a Match for the writes that bind pods.
@@ -198,7 +200,7 @@ func (p *Proxy) judge(r *http.Request, cancel context.CancelFunc) (fault string,
 		return "Cut", 0
 	}
 	if r.Method == http.MethodGet {
-		return p.judgeRead(r, cancel), 0
+		return p.judgeRead(r, cancel), p.faults.Delay
 	}
 	if f := p.faults; f.Match(r) {
 		draw := p.random.Float64()
@@ -217,6 +219,12 @@ func (p *Proxy) judge(r *http.Request, cancel context.CancelFunc) (fault string,
 }
 
 func (p *Proxy) judgeRead(r *http.Request, cancel context.CancelFunc) string {
+	if fails := p.faults.FailReads; fails != nil && fails(r) {
+		return "Fail"
+	}
+	if slow := p.faults.SlowReads; slow != nil && slow(r) {
+		return "Slow"
+	}
 	query, key := r.URL.Query(), subject(r)
 	watch := query.Get("watch") == "true"
 	if p.expired[key] > 0 {
