@@ -16,8 +16,12 @@ import (
 	"muster.dev/muster/pkg/resources"
 )
 
-// forecastPatience bounds how long a new leader waits for the forecasts of bound drivers before it admits others.
-const forecastPatience = 30 * time.Second
+// A new leader admits nothing until it has the forecasts of the bound drivers, whose room comes first, and of those
+// that wait, whose order would otherwise be that of the answers. These bound how long it waits for each.
+const (
+	boundPatience   = 30 * time.Second
+	waitingPatience = 10 * time.Second
+)
 
 // Saved is what no pod shows, and a later leader needs. It is a stored format: fields may only be added.
 type Saved struct {
@@ -59,7 +63,7 @@ type restoration struct {
 	draining map[string]*queues.Spec
 	ended    map[appID]*app
 	tenants  map[string][]string // of each draining queue
-	// awaited are the bound drivers whose slots cannot be planned until their forecasts come.
+	// awaited are the applications whose forecasts have not come.
 	awaited set[*app]
 	alarm   alarm
 }
@@ -124,11 +128,20 @@ func (a *Admission) Restore(saved Saved, load func()) {
 			if ap.forecast == nil && ap.members(liveOf) < max(ap.members(wantOf), 1) && ap.lapse.After(a.now) {
 				r.awaited.add(ap)
 			}
+		} else if ap.phase == waiting && ap.forecast == nil && ap.lead.Problem == "" {
+			r.awaited.add(ap)
 		}
 	}
-	*r = restoration{awaited: r.awaited, alarm: alarm{ring: func() { r.awaited = nil }}}
+	*r = restoration{awaited: r.awaited}
+	last := a.now.Add(boundPatience)
+	r.alarm.ring = func() {
+		maps.DeleteFunc(r.awaited, func(ap *app, _ struct{}) bool { return ap.phase == waiting || a.reached(last) })
+		if len(r.awaited) > 0 {
+			a.setAlarm(&r.alarm, last)
+		}
+	}
 	if len(r.awaited) > 0 {
-		a.setAlarm(&r.alarm, a.now.Add(forecastPatience))
+		a.setAlarm(&r.alarm, a.now.Add(waitingPatience))
 	}
 }
 

@@ -228,6 +228,9 @@ func (f *Forecaster) settle(r *request, failure *failure) (tell bool, _ *Wait) {
 			delay = r.retry
 		}
 		left := patience - time.Since(r.made)
+		if created := r.lead.Object.CreationTimestamp.Time; failure.missing && !created.IsZero() {
+			left = min(left, patience+time.Second-time.Since(created)) // a new leader waits for this answer
+		}
 		if left > 0 {
 			delay = min(delay, left)
 		}
