@@ -199,7 +199,8 @@ func TestClusterNamesAreReused(t *testing.T) {
 				c.Cancel("huge") // and a pending driver to another
 				c.Submit(world.App{Name: "huge", Executors: 1})
 			})
-			c.Await("*", world.Completed.Is(2))
+			c.Await("etl", world.Completed.Is(1))
+			c.Await("huge", world.Completed.Is(1))
 			c.awaitCores("root", 5, 0)
 			if root := c.queue("root"); root.WaitingApplications != 0 || root.RunningApplications != 2 {
 				c.t.Errorf("%d applications wait and %d run, want 0 and 2", root.WaitingApplications, root.RunningApplications)
