@@ -182,7 +182,7 @@ func (a *Admission) relocate(p *pod) {
 	p.refusals = 0
 	if from := p.group; !from.own {
 		own := p.app.addGroup(from.name)
-		own.own, own.seen, own.shape = true, true, p.shape
+		own.own, own.seen, own.shape = true, true, gang.ShapeOf(p.Object)
 		wasMember := from.live+len(from.slots) < from.count
 		p.leaveGroup()
 		a.join(p, own)

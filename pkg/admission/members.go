@@ -127,6 +127,7 @@ func (a *Admission) groupOf(p *pod) *group {
 	}
 	g := ap.groups[i]
 	if g.seen {
+		p.shape = g.shape // its own would keep this version of the pod in memory
 		return g
 	}
 	differs := g.shape != nil && g.shape.Key != p.shape.Key

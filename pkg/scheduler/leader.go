@@ -104,7 +104,7 @@ func (e *engine) watchFailures(schedulerName string) {
 		if pod, ok := object.(*corev1.Pod); ok {
 			pod.Spec, pod.Labels, pod.Annotations, pod.Status.Conditions = corev1.PodSpec{}, nil, nil, nil
 		}
-		return trimPod(object)
+		return new(trimmer).trimPod(object)
 	})
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{AddFunc: func(object any, old bool) {
 		if pod, ok := object.(*corev1.Pod); ok && !old {

@@ -100,7 +100,7 @@ func configure(ctx, machinery context.Context, o *Options) (*serverconfig.Comple
 func build(ctx, machinery context.Context, o *Options, cc *serverconfig.CompletedConfig) (*engine, error) {
 	e, snapshot, cfg := newEngine(ctx, o, cc), cache.NewEmptySnapshot(), &cc.ComponentConfig
 	core := cc.InformerFactory.Core().V1()
-	if err := errors.Join(core.Pods().Informer().SetTransform(trimPod), core.Nodes().Informer().SetTransform(trimNode)); err != nil {
+	if err := errors.Join(core.Pods().Informer().SetTransform(new(trimmer).trimPod), core.Nodes().Informer().SetTransform(trimNode)); err != nil {
 		return nil, err
 	}
 	var profiles []config.KubeSchedulerProfile

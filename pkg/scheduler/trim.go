@@ -4,16 +4,40 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
+// trimmer makes pods small for the informer's cache.
+type trimmer struct {
+	mu sync.Mutex
+	// lists are the requests and limits of recent pods, most recent first. Executors are alike, and each such map takes
+	// more memory than a pod's labels and volumes together, so they share them.
+	lists []corev1.ResourceList
+}
+
+func (t *trimmer) share(list *corev1.ResourceList) {
+	const kept = 32
+	if len(*list) == 0 {
+		return
+	}
+	if i := slices.IndexFunc(t.lists, func(known corev1.ResourceList) bool { return maps.EqualFunc(known, *list, resource.Quantity.Equal) }); i >= 0 {
+		*list = t.lists[i]
+	} else {
+		t.lists = slices.Insert(t.lists[:min(len(t.lists), kept-1)], 0, *list)
+	}
+}
+
 // trimPod drops the parts of a pod that no plugin reads. They are most of a Spark pod, and may hold secrets.
-func trimPod(object any) (any, error) {
+func (t *trimmer) trimPod(object any) (any, error) {
 	pod, ok := object.(*corev1.Pod)
 	if !ok {
 		return object, nil
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	pod.ManagedFields, pod.Spec.EphemeralContainers, pod.Spec.ImagePullSecrets = nil, nil, nil
 	if maps.DeleteFunc(pod.Annotations, isForeignKey); len(pod.Annotations) == 0 {
 		pod.Annotations = nil
@@ -26,12 +50,18 @@ func trimPod(object any) (any, error) {
 			c := &containers[i]
 			c.Env, c.EnvFrom, c.Command, c.Args, c.VolumeMounts = nil, nil, nil, nil, nil
 			c.LivenessProbe, c.ReadinessProbe, c.StartupProbe, c.Lifecycle = nil, nil, nil, nil
+			t.share(&c.Resources.Requests)
+			t.share(&c.Resources.Limits)
 		}
 	}
 	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
 		for i := range statuses {
 			s := &statuses[i]
 			s.VolumeMounts, s.User, s.Image, s.ImageID, s.ContainerID = nil, nil, "", "", ""
+			if t.share(&s.AllocatedResources); s.Resources != nil {
+				t.share(&s.Resources.Requests)
+				t.share(&s.Resources.Limits)
+			}
 		}
 	}
 	return pod, nil
