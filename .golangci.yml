@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 30m
-  build-tags: [e2e, spark]
+  build-tags: [chaos, e2e, spark]
 
 linters:
   default: standard

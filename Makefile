@@ -8,7 +8,7 @@ LDFLAGS := -s -w -X muster.dev/muster/internal/version.release=$(VERSION) -X k8s
 BUILD := go build -buildvcs=false -ldflags '$(LDFLAGS)'
 # Many packages start a control plane of their own, which keeps one core busy.
 TEST := go test -p 2 -timeout 40m
-TAGS := e2e,spark
+TAGS := chaos,e2e,spark
 RACE_BIN := $(CURDIR)/.cache/race
 
 PLATFORMS ?= linux/amd64 linux/arm64
@@ -17,7 +17,7 @@ CLI_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 IMAGE ?=
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo sandbox test test-spark test-e2e test-race soak bench lint manifests image-programs image dist clean
+.PHONY: help build demo sandbox test test-spark test-e2e test-race test-chaos soak bench lint manifests image-programs image dist clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +47,9 @@ test-race: ## Run the unit tests, and the scheduler of the integration tests, un
 	CGO_ENABLED=1 $(BUILD) -race -o '$(RACE_BIN)/' ./cmd/muster-scheduler
 	CGO_ENABLED=1 MUSTER_TEST_BIN='$(RACE_BIN)' $(TEST) -race ./pkg/... ./internal/...
 	GORACE=halt_on_error=1 MUSTER_TEST_BIN='$(RACE_BIN)' $(TEST) -count 1 ./test/integration/...
+
+test-chaos: ## Run 500 applications through kills of the leader, lost nodes and failing writes
+	$(TEST) -tags chaos -count 1 ./test/chaos
 
 soak: ## Run a long simulation through the admission logic
 	go test ./pkg/admission -run TestSoak -soak -timeout 60m

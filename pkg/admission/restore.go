@@ -132,6 +132,13 @@ func (a *Admission) Restore(saved Saved, load func()) {
 			r.awaited.add(ap)
 		}
 	}
+	rank := func(request ForecastRequest) int {
+		if p := a.pods[request.Lead.Object.UID]; p != nil && r.awaited.has(p.app) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(a.effects.Forecasts, func(x, y ForecastRequest) int { return rank(x) - rank(y) })
 	*r = restoration{awaited: r.awaited}
 	last := a.now.Add(boundPatience)
 	r.alarm.ring = func() {

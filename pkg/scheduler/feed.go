@@ -11,7 +11,6 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"muster.dev/muster/pkg/admission"
-	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/spark"
 )
 
@@ -187,7 +186,7 @@ func (f *feed) setNode(name string, node *corev1.Node) {
 	}
 }
 
-// lead starts the events, and returns one that sets all that there is so far: drivers first, and otherwise the oldest.
+// lead starts the events, and returns one that sets all that there is so far: executors last, and otherwise the oldest first.
 func (f *feed) lead() event {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -198,7 +197,7 @@ func (f *feed) lead() event {
 	pods := make([]entry, 0, len(f.pods))
 	for _, pod := range f.pods {
 		e := entry{pod: pod, owner: f.ownerLocked(pod)}
-		if f.ours(pod.Spec.SchedulerName) && spark.Describe(pod, nil, f.ours).Role == gang.Member {
+		if spark.IsExecutor(pod) {
 			e.member = 1
 		}
 		pods = append(pods, e)
