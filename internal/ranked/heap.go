@@ -9,7 +9,7 @@ type Spot struct{ index int } // from 1
 // Queued reports whether the item is in a heap.
 func (s *Spot) Queued() bool { return s.index > 0 }
 
-func (s *Spot) spot() *Spot { return s }
+func (s *Spot) spot() *Spot { return s } //nolint:unused // it is called through Item, which the linter cannot follow
 
 // Item is a pointer to a struct that embeds Spot.
 type Item[T any] interface {

@@ -146,12 +146,11 @@ func (a *Admission) Step() Effects {
 	a.ringAlarms()
 	a.checkSlots()
 	for tries := 0; ; tries++ {
-		for i := 0; i < len(a.dirty); i++ { // a review can add to the list
-			a.dirty[i].dirty = false
-			a.review(a.dirty[i])
+		for len(a.dirty) > 0 { // a review can add to the list
+			ap := a.dirty[0]
+			ap.dirty, a.dirty[0], a.dirty = false, nil, a.dirty[1:]
+			a.review(ap)
 		}
-		clear(a.dirty)
-		a.dirty = a.dirty[:0]
 		a.electClaims()
 		a.wake()
 		k := a.nextAsk()

@@ -70,7 +70,7 @@ func (c *Controller) standIn(g *Gang, group gang.Group) *corev1.Pod {
 	room := corev1.ResourceList{}
 	for name, value := range group.Shape.Requests.All() {
 		if name != resources.Pods && value > 0 {
-			room[corev1.ResourceName(name)] = resources.Quantity(name, value)
+			room[name] = resources.Quantity(name, value)
 		}
 	}
 	pod := &corev1.Pod{
