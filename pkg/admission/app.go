@@ -44,8 +44,9 @@ type app struct {
 	phase phase
 	pods  set[*pod]
 	// arrivals are the pending members that have not been let into a group yet.
-	arrivals []*pod
-	groups   []*group
+	arrivals   []*pod
+	turnedAway set[*pod]
+	groups     []*group
 
 	forecast *gang.Forecast
 	// unforecast is why there is no forecast, unplaced why there is no seat, and failed why it will never start.
@@ -141,7 +142,7 @@ type pod struct {
 	place  *place
 	inLine *list.Element
 
-	// refusal is why the pod is in no group.
+	// refusal is why it is stalled.
 	refusal *reason.Reason
 	told    telling
 

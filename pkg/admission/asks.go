@@ -45,6 +45,7 @@ type ask struct {
 	toldAllAt time.Time
 
 	alarm      alarm
+	triedAt    time.Time
 	retries    int
 	reclaimAt  time.Time
 	reclaimsIn int // failed in a row

@@ -81,7 +81,7 @@ func (a *Admission) Demands() (demands []Demand, until time.Time) {
 
 	var mirrors []*app
 	for ap := range a.unsettled {
-		if !asking.has(ap) && ap.phase != waiting && (len(demands) > 0 || !ap.demanded.IsZero() && ap.phase == admitted) {
+		if !asking.has(ap) && (ap.phase == admitted || ap.phase == holding) && (len(demands) > 0 || !ap.demanded.IsZero() && ap.phase == admitted) {
 			mirrors = append(mirrors, ap)
 		}
 	}

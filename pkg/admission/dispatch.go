@@ -215,7 +215,7 @@ func (a *Admission) retryStalled(ap *app) (due time.Time) {
 func (a *Admission) StorageChanged() {
 	a.begin()
 	for k := range a.line.filtered {
-		a.enqueue(k)
+		a.retryFiltered(k)
 	}
 	for ap := range a.unsettled {
 		for _, p := range ap.stalled {

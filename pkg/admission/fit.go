@@ -67,7 +67,7 @@ func (t *attempt) withinQuota() []placement.Want {
 	for i := range wants {
 		w := &wants[i]
 		if !w.Driver {
-			w.Count = min(w.Count, t.app.seat.Holds(sum, w.Shape.Requests, false))
+			w.Count = min(w.Count, t.app.seat.Holds(sum, w.Shape.Requests))
 			members += w.Count
 		}
 		sum = sum.Add(w.Shape.Requests.Times(w.Count))
@@ -145,7 +145,7 @@ type missKey struct {
 
 // missKey returns what an attempt shares its outcome on the nodes with. It is zero if that is nothing.
 func (t *attempt) missKey() (key missKey) {
-	if len(t.own) > 0 || t.borrowed || t.dry || t.partial || len(t.app.avoid) > 0 || len(t.claims) > 1 || t.request.Topology.Mode == gang.Required {
+	if len(t.own) > 0 || t.borrowed || t.dry || t.partial || t.shuns || len(t.claims) > 1 || t.request.Topology.Mode == gang.Required {
 		return key
 	}
 	if key.shapes = shapesOf(t.wants); len(t.claims) > 0 {
@@ -164,7 +164,7 @@ func (a *Admission) planNodes(t *attempt) placement.Plan {
 	if !t.dry {
 		r.Filters = a.opts.Filters
 	}
-	if len(t.claims) > 0 || len(t.app.avoid) > 0 {
+	if len(t.claims) > 0 || t.shuns {
 		r.Kept = func(n *placement.Node) resources.Amount { return a.keptFrom(t, n) }
 	}
 	plan := a.cluster.Plan(r)
@@ -186,7 +186,7 @@ func (a *Admission) keptFrom(t *attempt, n *placement.Node) (kept resources.Amou
 }
 
 func (a *Admission) explainMiss(t *attempt, miss *placement.Miss) *block {
-	b := &block{onNodes: true, filtered: miss.Filtered || len(t.app.avoid) > 0}
+	b := &block{onNodes: true, filtered: miss.Filtered || t.shuns}
 	if miss.Refusal != "" {
 		b.why, b.onNodes = reason.Say(reason.PodRefused, "%s", miss.Refusal), false
 		return b

@@ -85,7 +85,7 @@ func (h *history) submitAny(t *rapid.T) {
 		pool: pick(t, "pool", []string{"", "", "spot"}), account: pick(t, "account", []string{"ads", "etl"}),
 		executors: rapid.IntRange(1, 6).Draw(t, "executors"), cores: rapid.Int64Range(1, 3).Draw(t, "cores"),
 		startup: pick(t, "startup", []time.Duration{0, 8 * time.Second, time.Minute}), run: pick(t, "run", []time.Duration{time.Minute, time.Hour})}
-	switch pick(t, "kind", []string{"static", "static", "dynamic", "dynamic", "client", "single", "wrong", "streaming", "joint", "deadline", "stuck", "urgent"}) {
+	switch pick(t, "kind", []string{"static", "static", "dynamic", "dynamic", "client", "single", "wrong", "streaming", "joint", "deadline", "stuck", "urgent", "pending"}) {
 	case "dynamic":
 		j.least, j.most = rapid.IntRange(0, j.executors).Draw(t, "least"), 12
 	case "client":
@@ -102,6 +102,8 @@ func (h *history) submitAny(t *rapid.T) {
 		j.options.Deadline = gang.Deadline{After: time.Minute, Start: rapid.Bool().Draw(t, "start"), NodesOnly: rapid.Bool().Draw(t, "nodesOnly")}
 	case "stuck":
 		j.neverStarts = true
+	case "pending":
+		j.staysPending = true
 	case "urgent":
 		j.priority = 10
 	}
@@ -170,6 +172,13 @@ func TestRandomHistories(t *testing.T) {
 			},
 			"foreign pod": func(t *rapid.T) {
 				h.foreign = append(h.foreign, h.addForeign(h.anyNode(t), rapid.Int64Range(1, 3).Draw(t, "cores")))
+			},
+			"pod with a node": func(t *rapid.T) {
+				p := h.addForeign(h.anyNode(t), 1)
+				h.a.RemovePod(p.object.UID)
+				p.job = &job{id: fmt.Sprint("self", h.serial), queue: "root.team.a", single: true, over: true}
+				h.foreign = append(h.foreign, p)
+				h.report(p)
 			},
 			"sick server": func(t *rapid.T) {
 				failures, succeeds := rapid.IntRange(1, 4).Draw(t, "failures"), rapid.Bool().Draw(t, "succeeds")

@@ -35,6 +35,10 @@ func (a *Admission) wait(ap *app) time.Time {
 	deadline := a.checkDeadline(ap)
 	if ap.blocked = a.obstacle(ap); ap.blocked != nil || ap.forecast == nil {
 		a.withdraw(ap)
+		ap.nodesOnly.set(false, a.now)
+		if len(ap.arrivals) > 2*len(ap.pods) {
+			ap.arrivals = slices.DeleteFunc(ap.arrivals, func(p *pod) bool { return p.state != pending })
+		}
 		if ap.notBefore.After(a.now) {
 			return sooner(deadline, ap.notBefore)
 		}
@@ -133,11 +137,14 @@ func (a *Admission) run(ap *app) time.Time {
 	return sooner(sooner(due, a.retryStalled(ap)), a.lapseAt(ap))
 }
 
-// lapseAt is when an application loses the slots that nobody has claimed. While pods of its own wait, it keeps them.
+// lapseAt is when an application loses the slots that nobody has claimed, or the zero time if it cannot yet.
 func (a *Admission) lapseAt(ap *app) time.Time {
-	inFlight := ap.driver != nil && ap.driver.state != bound
-	if inFlight || len(ap.awaits) > 0 || !ap.started && ap.members(pendingOf) > 0 ||
-		ap.members(wantOf) == ap.members(liveOf) && (ap.driver == nil || ap.driver.running() || !ap.counted) {
+	live := ap.members(liveOf)
+	unclaimed := ap.members(wantOf) > live
+	idleDriver := ap.counted && live == 0 && ap.driver != nil && !ap.driver.running()
+	// It is not to blame while its driver is being bound, its victims are stopping, or its members wait for a new plan.
+	heldUp := !ap.takesMembers() || len(ap.awaits) > 0 || !ap.started && ap.members(pendingOf) > 0 && ap.missing() > 0
+	if heldUp || !unclaimed && !idleDriver {
 		return time.Time{}
 	}
 	return ap.lapse
@@ -159,6 +166,9 @@ func (a *Admission) lapseSlots(ap *app) {
 	if n := a.releaseSlots(ap); n > 0 {
 		a.counters.LapsedSlots += uint64(n)
 		a.announce(ap, false, NoticeSlotsLapsed, "gave up %d slots that no pod came for", n)
+	}
+	if !ap.started && ap.members(pendingOf)+len(ap.gathered) > 0 {
+		a.startPartly(ap, "the rest of its gang was never created")
 	}
 	a.count(ap, progress > 0) // a driver that never starts must not keep a place under maxapplications
 }

@@ -159,7 +159,7 @@ func (a *Admission) park(k *ask, t *attempt, b *block) {
 	if b.filtered {
 		l.filtered.add(k)
 		due = sooner(due, a.now.Add(doubled(time.Second, k.retries, 30*time.Second)))
-		k.retries++
+		k.retries, k.triedAt = k.retries+1, a.now
 	}
 	if t.hold != nil {
 		l.successors.add(k)
@@ -249,7 +249,9 @@ func (a *Admission) wake() {
 		helps := func(w placement.Want) bool { return most.Lacks(&w.Shape.Requests) == "" }
 		for k := range lot.asks {
 			switch {
-			case l.reshaped || k.urgent || l.filtered.has(k):
+			case l.filtered.has(k) && !l.reshaped:
+				a.retryFiltered(k)
+			case l.reshaped || k.urgent:
 				a.enqueue(k)
 			case k.why.Never || !slices.ContainsFunc(k.wants, helps) || a.hopeless(k):
 			default: // it stays parked too, so that going back costs little if the room goes to another
@@ -258,6 +260,17 @@ func (a *Admission) wake() {
 		}
 	}
 	l.freedNodes, l.reshaped = set[*placement.Node]{}, false // clearing costs as much as the set's largest size ever
+}
+
+// retryFiltered brings forward the next try of an ask that the filters refused. Such a try can run them on every node,
+// so after its first few, all such asks together get about ten a second.
+func (a *Admission) retryFiltered(k *ask) {
+	const eager, pace = 3, 100 * time.Millisecond
+	if at := k.triedAt.Add(time.Duration(len(a.line.filtered)) * pace); k.retries > eager && !a.reached(at) {
+		a.setAlarm(&k.alarm, sooner(k.alarm.at, at))
+	} else {
+		a.enqueue(k)
+	}
 }
 
 // applications is how many of its queue's maxapplications an ask needs.

@@ -1,6 +1,8 @@
 package admission
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,9 +36,14 @@ func (a *Admission) SetForecast(lead types.UID, forecast *gang.Forecast, why *re
 	ap := p.app
 	a.touch(ap)
 	a.restored(ap)
+	ap.reconsider()
 	if ap.unforecast = why; forecast == nil {
 		if ap.phase == admitted && ap.forecast == nil {
-			ap.forecast = &gang.Forecast{} // its members will have to speak for themselves
+			ap.forecast = &gang.Forecast{} // nothing bears out its record, so its members must speak for themselves
+			for _, g := range ap.groups {
+				g.want = g.live + len(g.slots)
+				g.shrinkTo(g.want)
+			}
 		}
 		return
 	}
@@ -74,13 +81,23 @@ func (a *Admission) enrol(ap *app) {
 		if p.state != pending {
 			continue
 		}
-		if p.refusal = a.refuse(p); p.refusal != nil {
-			a.tell(p, p.refusal, false)
+		if why := a.refuse(p); why != nil {
+			a.tell(p, why, false)
+			if ap.turnedAway == nil {
+				ap.turnedAway = set[*pod]{}
+			}
+			ap.turnedAway.add(p)
 			continue
 		}
 		a.join(p, a.groupOf(p))
 	}
 	ap.arrivals = nil
+}
+
+// reconsider has the members that were refused judged again.
+func (ap *app) reconsider() {
+	ap.arrivals = append(ap.arrivals, slices.SortedFunc(maps.Keys(ap.turnedAway), func(x, y *pod) int { return cmp.Compare(x.serial, y.serial) })...)
+	ap.turnedAway = nil
 }
 
 // refuse says why a pod may not be a member of the application that it names, or returns nil.

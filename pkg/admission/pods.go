@@ -261,6 +261,7 @@ func (a *Admission) RemovePod(uid types.UID) {
 	a.leaveFramework(p)
 	delete(ap.pods, p)
 	delete(ap.terminating, p)
+	delete(ap.turnedAway, p)
 	if p.place != nil {
 		a.retire(p)
 	}

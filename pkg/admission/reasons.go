@@ -88,7 +88,7 @@ func (a *Admission) tellGroup(g *group) {
 	within := 0 // how many of the pods should tell autoscalers that more nodes would help
 	if ap := g.app; k != nil && why.Kind == reason.NodesFull && !ap.seat.Queue.Spec.Policy.NoDemand {
 		if k.kind == forSurplus {
-			within = ap.seat.Holds(resources.Amount{}, g.shape.Requests, false)
+			within = ap.seat.Holds(resources.Amount{}, g.shape.Requests)
 		} else if !a.demand {
 			within = g.pending.Len()
 		}

@@ -216,7 +216,7 @@ func (r *restoration) lingers(ap *app) {
 // leader, or YuniKorn, bound it. A pod that came with its node already set holds room and earns nothing by it.
 func (a *Admission) adopt(p *pod, trusted bool) {
 	ap := p.app
-	if p.refusal = nil; p.group == nil {
+	if p.group == nil {
 		g := ap.group(p.Group)
 		if !g.seen && len(g.slots) == 0 {
 			g.shape, g.seen = gang.ShapeOf(unbound(p.Object)), true

@@ -64,6 +64,7 @@ func (a *Admission) reopen(config *queues.Config) {
 		if old != nil && ap.phase != waiting {
 			a.takeSeat(ap, a.successorOf(old.Queue.Spec, ap))
 		}
+		ap.reconsider()
 		a.touch(ap)
 	}
 	a.effects.Save = true

@@ -20,10 +20,11 @@ type job struct {
 	least, most                       int // under dynamic allocation, when most is set
 	cores, gpus                       int64
 	forecastCores                     int64 // where the forecast is wrong
-	client, single, neverStarts       bool
-	startup, run                      time.Duration // a run of zero lasts until finish
-	failureLimit                      int
-	options                           gang.Options
+	staysPending,                     // as with a sidecar whose image never pulls
+	client, single, neverStarts bool
+	startup, run time.Duration // a run of zero lasts until finish
+	failureLimit int
+	options      gang.Options
 
 	driver                    *simPod
 	members                   []*simPod
@@ -108,7 +109,9 @@ func (w *world) boundNow(p *simPod) {
 	if j.neverStarts {
 		return
 	}
-	w.update(p, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodRunning })
+	if !j.staysPending {
+		w.update(p, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodRunning })
+	}
 	switch {
 	case p.role == gang.Driver:
 		w.after(j.startup, func() { w.createExecutors(j) })

@@ -270,3 +270,44 @@ func TestALongLineIsIdleWhileNothingChanges(t *testing.T) {
 	expect(t, "asks for 500 gangs of 7 kinds", len(w.a.line.classes), 7)
 	expect(t, "the next step", w.a.Due(), time.Time{})
 }
+
+func TestADeadlineForNodesStopsOnceTheGangHasThem(t *testing.T) {
+	w := newWorld(t, twoQueues)
+	j := w.submit(job{id: "job", queue: "root.a", executors: 2, startup: 2 * time.Minute,
+		options: gang.Options{JointStart: true, Deadline: gang.Deadline{After: time.Minute, NodesOnly: true}}})
+	j.target = 1
+	w.pass(time.Second)
+	w.addNodes("node", 1, 4)
+	w.pass(3 * time.Minute)
+	w.scale(j, 2)
+	w.pass(time.Second)
+	expect(t, "it failed", j.failed, false)
+	expect(t, "executors", j.bound(), 2)
+}
+
+func TestAPendingPodOfAnotherShapeDoesNotKeepSlotsFromLapsing(t *testing.T) {
+	w := newWorld(t, twoQueues)
+	w.addNodes("node", 1, 8)
+	j := w.submit(job{id: "hoarder", queue: "root.a", executors: 7, options: gang.Options{JointStart: true}})
+	j.target = 1
+	w.pass(time.Second)
+	odd := w.newPod("odd", room(100, 1, 0))
+	odd.job, odd.role, w.pods[odd.object.UID] = j, gang.Member, odd
+	w.a.SetPod(gang.Pod{Object: odd.object, Role: gang.Member, Driver: j.driver.object.UID, Group: "profile-1", Executor: true})
+	next := w.submit(job{id: "next", queue: "root.a", executors: 4})
+	w.pass(6 * time.Minute)
+	expect(t, "next's executors", next.bound(), 4)
+}
+
+func TestAMemberThatWasRefusedJoinsOnceItsAccountIsAllowed(t *testing.T) {
+	w := newWorld(t, "queues: [{name: a, submitacl: 'system:serviceaccount:spark:default'}]")
+	w.addNodes("node", 1, 8)
+	j := w.submit(job{id: "job", queue: "root.a", executors: 1, startup: time.Second})
+	w.pass(0)
+	j.account = "other"
+	w.pass(2 * time.Second)
+	expect(t, "reason", j.waits(), reason.NoQueue)
+	w.edit(twoQueues)
+	w.pass(time.Second)
+	expect(t, "executors", j.bound(), 1)
+}

@@ -23,6 +23,8 @@ type attempt struct {
 	hold *app
 	// claims are those that rank above it.
 	claims []*claim
+	// shuns is set while the application avoids some node.
+	shuns bool
 	// dry leaves out the filters, which only the scheduling loop may run.
 	dry bool
 	// borrowed is set while others' places are lifted, so that the free room is not what it seems.
@@ -42,6 +44,9 @@ type block struct {
 func (a *Admission) attemptOf(k *ask) *attempt {
 	ap := k.head()
 	t := &attempt{ask: k, app: ap, partial: ap.partial && k.kind == forGang || ap.started && k.kind == forMissing}
+	for n := range ap.avoid {
+		t.shuns = t.shuns || a.shuns(ap, n)
+	}
 	t.request = placement.Request{Topology: ap.topology(), Domain: ap.domain}
 	for _, g := range ap.groups {
 		n := g.missing()
@@ -183,7 +188,10 @@ func (a *Admission) commit(t *attempt, plan placement.Plan) {
 		}
 		ap.started, ap.partial = true, false
 	}
-	if k.kind == forSurplus && a.reached(ap.lapse) {
+	if k.kind != forSurplus {
+		ap.nodesOnly.set(false, a.now)
+	}
+	if k.kind != forGang && a.reached(ap.lapse) {
 		ap.lapse = a.now.Add(a.opts.Timers.Replacement)
 	}
 	if k.retries, k.reclaimsIn = 0, 0; k.kind != forGang { // those behind it in a shared ask still have that reason

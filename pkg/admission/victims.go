@@ -2,6 +2,7 @@ package admission
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"muster.dev/muster/internal/ranked"
@@ -190,32 +191,28 @@ func (s *search) tally(unit []*place, sign int) {
 }
 
 // chooseFor lifts the least harmful of some candidates that frees a resource, and of those the one that frees most of
-// what is lacking. It returns harmNever if there is none.
-func (s *search) chooseFor(candidates []*place, wanted resources.Name, lacking int64) harm {
-	refused := set[*place]{}
+// what is lacking. None is less harmful than floor. It returns harmNever if there is none.
+func (s *search) chooseFor(candidates []*place, wanted resources.Name, lacking int64, floor harm) harm {
+	refused := set[*group]{} // what was too much for its queue is so for its like
 	for {
 		var best *place
 		least, most := harmNever, int64(0)
 		for _, pl := range candidates {
 			frees := min(pl.requests.Get(wanted), lacking)
-			if frees == 0 || refused.has(pl) {
+			if frees == 0 || refused.has(pl.group) {
 				continue
 			}
 			if h := s.harmOf(pl); h < least || h == least && h < harmNever && frees > most {
 				best, least, most = pl, h, frees
 			}
-			if least == harmSurplus && most == lacking {
+			if least <= floor && most == lacking {
 				break
 			}
 		}
 		if best == nil || s.choose(best, least, wanted) {
 			return least
 		}
-		for _, pl := range candidates { // what was too much for its queue is so for its like
-			if pl.group == best.group {
-				refused.add(pl)
-			}
-		}
+		refused.add(best.group)
 	}
 }
 
@@ -263,9 +260,15 @@ func (s *search) clearQuota() bool {
 		within := slices.DeleteFunc(slices.Clone(s.candidates), func(pl *place) bool {
 			return !slices.Contains(pl.group.app.seat.Accounts, short.Account)
 		})
-		for account := short.Account; short != nil; short = account.Short(need, 0) {
-			if s.chooseFor(within, short.Resource, short.Used+short.Need-short.Max) == harmNever {
+		// Each choice is the best that is left, so the next need not look past one that is as good.
+		least, most, wanted := harmSurplus, int64(math.MaxInt64), short.Resource
+		for account := short.Account; short != nil && short.Resource == wanted; short = account.Short(need, 0) {
+			if least = s.chooseFor(within, wanted, min(most, short.Used+short.Need-short.Max), least); least == harmNever {
 				return false
+			}
+			most = max(s.units[len(s.units)-1][0].requests.Get(wanted), 1)
+			for len(within) > 0 && within[0].lifted {
+				within = within[1:]
 			}
 		}
 	}
@@ -375,7 +378,7 @@ func (s *search) dig(h *hole, shape *gang.Shape, count int, taken resources.Amou
 		return worst != harmNever
 	}
 	for _, pl := range s.placesOn(h.node) {
-		if !pl.lifted && pl.inTheWay(shape) && (!slices.Contains(s.byNode[h.node], pl) || !chose(s.chooseFor([]*place{pl}, resources.Pods, 1))) {
+		if !pl.lifted && pl.inTheWay(shape) && (!slices.Contains(s.byNode[h.node], pl) || !chose(s.chooseFor([]*place{pl}, resources.Pods, 1, harmSurplus))) {
 			return false
 		}
 	}
@@ -391,7 +394,7 @@ func (s *search) dig(h *hole, shape *gang.Shape, count int, taken resources.Amou
 			h.members = min(room.Holds(&shape.Requests), count)
 			return true
 		}
-		if !chose(s.chooseFor(s.byNode[h.node], wanted, int64(count)*shape.Requests.Get(wanted)-room.Get(wanted))) {
+		if !chose(s.chooseFor(s.byNode[h.node], wanted, int64(count)*shape.Requests.Get(wanted)-room.Get(wanted), harmSurplus)) {
 			return false
 		}
 	}

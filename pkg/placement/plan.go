@@ -73,11 +73,18 @@ type Miss struct {
 	Nodes map[string]int
 }
 
-// domainTrials bounds the domains that have room and are then refused by the filters, since each trial runs PreFilter.
-const domainTrials = 32
+const (
+	// domainTrials bounds the domains that have room and are then refused by the filters, since each trial runs PreFilter.
+	domainTrials = 32
+	// fewDomains are tried one by one. Of more, those without room are weeded out first.
+	fewDomains = 8
+)
 
 // Plan places a gang.
 func (c *Cluster) Plan(r Request) Plan {
+	if len(r.Wants) == 0 {
+		return Plan{}
+	}
 	plan := c.plan(r)
 	if plan.Miss == nil || !plan.Miss.Filtered || r.Partial {
 		return plan
@@ -154,6 +161,10 @@ func wantsNearness(r Request) bool {
 func (c *Cluster) planNear(r Request, hint []*Node) *fill {
 	all := c.domainsOf(r.Topology.Key)
 	names := c.candidates(r, all)
+	if len(names) > fewDomains { // as with a label of each node's own
+		most, holds := c.holdsByDomain(r)
+		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return holds[name] < most.Count })
+	}
 	if r.Domain == "" && len(hint) > 0 {
 		names = toFront(names, hint[0].Label(r.Topology.Key))
 	}
@@ -205,23 +216,27 @@ func toFront(names []string, name string) []string {
 	return names
 }
 
-// roomiest returns the nodes of the domain that holds most of the gang.
-func (c *Cluster) roomiest(r Request) *bitset.BitSet {
-	all, best, most := c.domainsOf(r.Topology.Key), &bitset.BitSet{}, -1
-	for _, name := range c.candidates(r, all) {
-		if placed := c.arrange(r, scope{domain: all.nodes[name]}, false).Placed(); placed > most {
-			best, most = all.nodes[name], placed
-		}
+// holdsByDomain returns the Want with the most pods, and how many of them each domain has room for.
+func (c *Cluster) holdsByDomain(r Request) (Want, map[string]int) {
+	most := slices.MaxFunc(r.Wants, func(x, y Want) int { return cmp.Compare(rarity(x), rarity(y)) })
+	c.fills++
+	f, holds := &fill{Request: r, cluster: c, id: c.fills}, map[string]int{}
+	for n := range f.candidates(most) {
+		room := f.room(n)
+		holds[n.Label(r.Topology.Key)] += room.Holds(&most.Shape.Requests)
 	}
-	return best
+	return most, holds
 }
 
-// Placed counts the pods that have a node.
-func (p Plan) Placed() (n int) {
-	for _, nodes := range p.Nodes {
-		n += len(nodes)
+// roomiest returns the nodes of the domain that holds most of the gang.
+func (c *Cluster) roomiest(r Request) *bitset.BitSet {
+	all := c.domainsOf(r.Topology.Key)
+	names := c.candidates(r, all)
+	if len(names) == 0 {
+		return &bitset.BitSet{}
 	}
-	return n
+	_, holds := c.holdsByDomain(r)
+	return all.nodes[slices.MaxFunc(names, func(x, y string) int { return cmp.Compare(holds[x], holds[y]) })]
 }
 
 // arrange fills a scope with the largest shape first. Where that leaves a rarer shape no node, such as a driver with

@@ -165,6 +165,22 @@ func TestWhichNodeAPodGets(t *testing.T) {
 	}
 }
 
+func TestADomainOfEachNodesOwn(t *testing.T) {
+	c := NewCluster()
+	for i := range int64(20) {
+		name := fmt.Sprint("node", i)
+		c.SetNode(name, node(name, 1+i%10, 64, corev1.LabelHostname, name))
+	}
+	r := Request{Wants: []Want{{Shape: shape(1000, 1), Count: 1, Driver: true}, {Shape: shape(1000, 1), Count: 9}},
+		Topology: gang.Topology{Mode: gang.Required, Key: corev1.LabelHostname}}
+	if plan := c.Plan(r); plan.Miss != nil || !plan.within(corev1.LabelHostname, "") {
+		t.Fatalf("got %+v, want the whole gang on a node of 10 cores", plan)
+	}
+	if r.Wants[1].Count++; c.Plan(r).Miss == nil {
+		t.Fatal("11 pods fit on one node")
+	}
+}
+
 func TestAMissCountsEveryNode(t *testing.T) {
 	tainted, cordoned := node("tainted", 8, 8, "pool", "a"), node("cordoned", 8, 8, "pool", "a")
 	tainted.Spec.Taints, cordoned.Spec.Unschedulable = []corev1.Taint{{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}}, true

@@ -3,6 +3,7 @@ package plugins
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"slices"
 	"strconv"
@@ -28,6 +29,9 @@ const (
 	refusedVolume = "are not where its volumes or devices are"
 	refusedSpread = "would break its topology spread"
 )
+
+// maxSpread bounds the gangs for which PreFilter is run again every few members, so that no plan stalls the loop.
+const maxSpread = 2000
 
 // Probe runs the stock filters for a plan. It may only be used between scheduling cycles, on their goroutine, since it
 // works on their snapshot.
@@ -83,7 +87,7 @@ func (p *Probe) Begin(wants []placement.Want) placement.Trial {
 	}
 	matters := func(other *gang.Shape) bool {
 		return slices.ContainsFunc(wants, func(w placement.Want) bool {
-			return constrains(w.Shape, other) || constrains(other, w.Shape)
+			return constrains(w.Shape, other) || placement.Conflict(w.Shape, other.Pod)
 		})
 	}
 	for shape, node := range p.Promised(!t.entangled, matters) {
@@ -164,6 +168,9 @@ func (t *trial) Start(want placement.Want) string {
 				t.spreadKeys = append(t.spreadKeys, c.TopologyKey)
 			}
 		}
+	}
+	if len(t.spreadKeys) > 0 && want.Count > maxSpread {
+		return fmt.Sprintf("a gang can have at most %d members with a DoNotSchedule topology spread: use ScheduleAnyway, or a smaller minimum", maxSpread)
 	}
 	t.state, t.used = framework.NewCycleState(), nil
 	t.state.Write(probeKey, probeMark{})

@@ -136,15 +136,11 @@ func (a *Account) Short(need resources.Amount, applications int) *Shortage {
 }
 
 // Holds returns how many of each fit under every limit, beside an amount that is not charged yet.
-// With empty set, it counts as if the accounts held nothing.
-func (s *Seat) Holds(beside, each resources.Amount, empty bool) int {
+func (s *Seat) Holds(beside, each resources.Amount) int {
 	n := int64(math.MaxInt32)
 	for _, account := range s.Accounts {
 		for _, e := range account.Max {
-			free := e.Value - beside.Get(e.Name)
-			if !empty {
-				free -= account.Used.Get(e.Name)
-			}
+			free := e.Value - beside.Get(e.Name) - account.Used.Get(e.Name)
 			if need := each.Get(e.Name); need > 0 {
 				n = min(n, max(free, 0)/need)
 			}
