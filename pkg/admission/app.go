@@ -279,26 +279,3 @@ func (ap *app) queuePath() string {
 func older(a, b *app) int {
 	return cmp.Or(a.submitted.Compare(b.submitted), cmp.Compare(a.serial, b.serial))
 }
-
-// stopwatch adds up the spells during which it ran.
-type stopwatch struct {
-	total time.Duration
-	since time.Time
-}
-
-func (s *stopwatch) set(running bool, now time.Time) {
-	if !s.since.IsZero() {
-		s.total, s.since = s.total+now.Sub(s.since), time.Time{}
-	}
-	if running {
-		s.since = now
-	}
-}
-
-// reaches returns when the total will be d, or the zero time if the watch is stopped short of that.
-func (s *stopwatch) reaches(d time.Duration) time.Time {
-	if s.since.IsZero() {
-		return time.Time{}
-	}
-	return s.since.Add(d - s.total)
-}

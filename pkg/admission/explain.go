@@ -28,6 +28,12 @@ func (a *Admission) Explain(namespace, name string) (*status.Explanation, bool) 
 				found = new(*e)
 			}
 		}
+		for _, p := range a.pods {
+			if found == nil && p.app == nil && p.Object.Namespace == namespace && p.Object.Name == name {
+				found = &status.Explanation{FitsWith: -1, Application: status.Application{Namespace: namespace, ID: p.AppID, Name: p.AppName, Pod: name,
+					State: status.Finished, Pending: 1, Reason: &status.Reason{Kind: string(driverGone.Kind), Message: driverGone.String()}}}
+			}
+		}
 		return found, found != nil
 	}
 	e := a.describe(ap)

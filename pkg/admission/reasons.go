@@ -125,6 +125,9 @@ func (g *group) reason() (*reason.Reason, *ask) {
 
 // reason is why an application, or some of it, waits.
 func (ap *app) reason() *reason.Reason {
+	if ap.phase > admitted && ap.members(pendingOf) > 0 {
+		return driverGone
+	}
 	for _, g := range ap.groups {
 		if why, _ := g.reason(); why != nil {
 			return why

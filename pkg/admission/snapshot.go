@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -131,25 +130,6 @@ func (a *Admission) describeQueue(q *queues.Queue) status.Queue {
 		row.State = "Paused"
 	}
 	return row
-}
-
-// addMeter gives each queue the resource-seconds of its subtree, queues that have gone included.
-func (a *Admission) addMeter(list []status.Queue, rows map[*queues.Queue]int) {
-	for path, u := range a.meter.byPath {
-		u.advance(a.now)
-		for a.ledger.Find(path) == nil && strings.Contains(path, ".") {
-			path = path[:strings.LastIndexByte(path, '.')]
-		}
-		for q := a.ledger.Find(path); q != nil && len(u.seconds) > 0; q = q.Parent {
-			row := &list[rows[q]]
-			if row.ResourceSeconds == nil {
-				row.ResourceSeconds = map[resources.Name]float64{}
-			}
-			for name, seconds := range u.seconds {
-				row.ResourceSeconds[name] += seconds
-			}
-		}
-	}
 }
 
 // lacks is what an application asks for and has no place for.

@@ -311,3 +311,16 @@ func TestAMemberThatWasRefusedJoinsOnceItsAccountIsAllowed(t *testing.T) {
 	w.pass(time.Second)
 	expect(t, "executors", j.bound(), 1)
 }
+
+func TestALeftoverExecutorIsExplainedAndNeverBound(t *testing.T) {
+	w := newWorld(t, twoQueues)
+	w.addNodes("node", 1, 8)
+	j := w.submit(job{id: "job", queue: "root.a", executors: 1})
+	w.pass(time.Second)
+	w.finish(j)
+	leftover := w.create(j, gang.Member, "leftover", room(1, 1, 0))
+	w.pass(time.Minute)
+	e, _ := w.a.Explain("spark", "leftover")
+	expect(t, "reason", e.Reason.Kind, string(reason.DriverGone))
+	expect(t, "node", leftover.object.Spec.NodeName, "")
+}
