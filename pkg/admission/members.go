@@ -91,6 +91,9 @@ func (a *Admission) enrol(ap *app) {
 		}
 		a.join(p, a.groupOf(p))
 	}
+	if len(ap.arrivals) > 0 && ap.phase == admitted { // a quota that showed them first has had them counted twice
+		a.freeNamespace(ap.id.namespace)
+	}
 	ap.arrivals = nil
 }
 

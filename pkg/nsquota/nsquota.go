@@ -35,16 +35,19 @@ type Shortage struct {
 	Hard, Free, Need resource.Quantity
 }
 
-// Quotas answers for every namespace. It is safe for concurrent use.
+// Quotas answers for every namespace. It is not safe for concurrent use.
 type Quotas struct {
 	lister    corelisters.ResourceQuotaLister
 	evaluator quota.Evaluator
 	usage     *lru.Cache // by *gang.Shape, since each check goes over every promised group
+
+	namespaces map[string]*podsOf
 }
 
 // New reads quotas from a lister.
 func New(lister corelisters.ResourceQuotaLister) *Quotas {
-	return &Quotas{lister: lister, evaluator: core.NewPodEvaluator(nil, clock.RealClock{}), usage: lru.New(rememberedShapes)}
+	return &Quotas{lister: lister, evaluator: core.NewPodEvaluator(nil, clock.RealClock{}), usage: lru.New(rememberedShapes),
+		namespaces: map[string]*podsOf{}}
 }
 
 // OnChange reports the namespace whenever one of its quotas is created, deleted, edited or differently used.
@@ -77,6 +80,7 @@ func (q *Quotas) list(namespace string) []*corev1.ResourceQuota {
 func (q *Quotas) Check(namespace string, promised, asked []gang.Group) (first *Shortage) {
 	quotas := q.list(namespace)
 	slices.SortFunc(quotas, func(a, b *corev1.ResourceQuota) int { return cmp.Compare(a.Name, b.Name) })
+	q.keepTallies(namespace, quotas)
 	for _, rq := range quotas {
 		// The API server enforces the status, not the spec.
 		names := q.evaluator.MatchingResources(slices.Sorted(maps.Keys(rq.Status.Hard)))
@@ -85,7 +89,7 @@ func (q *Quotas) Check(namespace string, promised, asked []gang.Group) (first *S
 		for i, name := range names {
 			hard := rq.Status.Hard[name].DeepCopy()
 			free := hard.DeepCopy()
-			free.Sub(rq.Status.Used[name])
+			free.Sub(q.used(rq, name))
 			free.Sub(held[i])
 			if needs[i].IsZero() || needs[i].Cmp(free) <= 0 {
 				continue
@@ -106,15 +110,9 @@ func (q *Quotas) Check(namespace string, promised, asked []gang.Group) (first *S
 // total sums each named resource over the groups that are in the quota's scope.
 func (q *Quotas) total(rq *corev1.ResourceQuota, names []corev1.ResourceName, groups []gang.Group) []resource.Quantity {
 	sums := make([]resource.Quantity, len(names))
-	scoped := len(rq.Spec.Scopes) > 0 || rq.Spec.ScopeSelector != nil
 	for _, g := range groups {
-		if len(names) == 0 || g.Shape == nil || g.Count <= 0 {
+		if len(names) == 0 || g.Shape == nil || g.Count <= 0 || !q.covers(rq, g.Shape.Pod) {
 			continue
-		}
-		if scoped {
-			if matches, err := q.evaluator.Matches(rq, g.Shape.Pod); err != nil || !matches {
-				continue
-			}
 		}
 		usage := q.usageOf(g.Shape)
 		for i, name := range names {
@@ -127,6 +125,19 @@ func (q *Quotas) total(rq *corev1.ResourceQuota, names []corev1.ResourceName, gr
 	}
 	return sums
 }
+
+// covers reports whether a pod is in a quota's scope.
+func (q *Quotas) covers(rq *corev1.ResourceQuota, pod *corev1.Pod) bool {
+	if len(rq.Spec.Scopes) == 0 && rq.Spec.ScopeSelector == nil {
+		return true
+	}
+	// Matches also asks whether the quota limits anything of pods, which an edit can change under the same scope.
+	scoped := &corev1.ResourceQuota{Spec: rq.Spec, Status: corev1.ResourceQuotaStatus{Hard: limitsPods}}
+	matches, err := q.evaluator.Matches(scoped, pod)
+	return err == nil && matches
+}
+
+var limitsPods = corev1.ResourceList{corev1.ResourcePods: {}}
 
 func (q *Quotas) usageOf(shape *gang.Shape) corev1.ResourceList {
 	known, _ := q.usage.Get(shape)

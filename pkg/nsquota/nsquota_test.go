@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -93,6 +94,42 @@ func TestCheck(t *testing.T) {
 				t.Error("a quota must count in its own namespace, and only there")
 			}
 		})
+	}
+}
+
+func TestPodsCountBeforeTheStatusShowsThem(t *testing.T) {
+	rq := newQuota("q", "cpu=2", "cpu=500m")
+	q := quotasOf(t, rq)
+	pod := func(name, cpu string) *corev1.Pod {
+		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ads", UID: types.UID(name)},
+			Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: list("cpu=" + cpu)}}}}}
+	}
+	expect := func(story string, freed, wantFreed bool, free string) {
+		t.Helper()
+		if s := q.Check("ads", nil, executors(5)); freed != wantFreed || s.Free.String() != free {
+			t.Errorf("%s: freed is %v and %s are free, want %v and %s", story, freed, &s.Free, wantFreed, free)
+		}
+	}
+	expect("the status shows more", q.SetPod(pod("a", "100m")), false, "1500m")
+	expect("the pods show more", q.SetPod(pod("b", "1")), false, "900m")
+	expect("an update", q.SetPod(pod("b", "1")), false, "900m")
+	expect("a resize", q.SetPod(pod("b", "800m")), true, "1100m")
+	stranger := pod("c", "1")
+	stranger.Namespace = "other"
+	expect("another namespace", q.SetPod(stranger), false, "1100m")
+
+	q.lister = quotasOf(t, forClass("batch", rq.DeepCopy())).lister
+	expect("a narrower scope", false, false, "1500m")
+	q.lister = quotasOf(t, rq).lister
+	expect("the old scope", false, false, "1100m")
+
+	leaving := pod("b", "800m")
+	leaving.DeletionTimestamp = new(metav1.Now())
+	expect("a deletion", q.SetPod(leaving), true, "1500m")
+	expect("its end", q.RemovePod(leaving), false, "1500m")
+	expect("the last pod", q.RemovePod(pod("a", "100m")), true, "1500m")
+	if q.RemovePod(stranger); len(q.namespaces) > 0 {
+		t.Errorf("%d namespaces are remembered with no pod left", len(q.namespaces))
 	}
 }
 

@@ -28,6 +28,7 @@ import (
 	"muster.dev/muster/pkg/conditions"
 	"muster.dev/muster/pkg/demand"
 	"muster.dev/muster/pkg/forecaster"
+	"muster.dev/muster/pkg/nsquota"
 	"muster.dev/muster/pkg/plugins"
 	"muster.dev/muster/pkg/queuefile"
 )
@@ -75,6 +76,7 @@ func newEngine(ctx context.Context, o *Options, cc *serverconfig.CompletedConfig
 	}
 	e.feed = &feed{ours: e.ours, lister: cc.InformerFactory.Core().V1().Pods().Lister(), wakeUp: make(chan struct{}, 1),
 		noDevices: !utilfeature.DefaultFeatureGate.Enabled(features.DynamicResourceAllocation),
+		quotas:    nsquota.New(cc.InformerFactory.Core().V1().ResourceQuotas().Lister()),
 		pods:      map[types.UID]*corev1.Pod{}, nodes: map[string]*corev1.Node{}}
 	e.binder = plugins.NewBinder(cc.Client.CoreV1(), e.feed.wake)
 	return e

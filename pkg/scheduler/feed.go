@@ -11,6 +11,7 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"muster.dev/muster/pkg/admission"
+	"muster.dev/muster/pkg/nsquota"
 	"muster.dev/muster/pkg/spark"
 )
 
@@ -27,6 +28,8 @@ type feed struct {
 	noDevices bool
 	fail      func(pod *corev1.Pod, reason, message string)
 	wakeUp    chan struct{}
+	// quotas is told of each pod in the same event as admission, so a member is always either promised or counted.
+	quotas *nsquota.Quotas
 
 	mu      sync.Mutex
 	leading bool
@@ -100,6 +103,9 @@ func (f *feed) isPlaceholder(pod *corev1.Pod) bool {
 }
 
 func (f *feed) apply(a *admission.Admission, pod, owner *corev1.Pod) {
+	if f.quotas.SetPod(pod) {
+		a.QuotaChanged(pod.Namespace)
+	}
 	if f.isPlaceholder(pod) {
 		if pod.DeletionTimestamp == nil {
 			f.fail(pod, "PlaceholderRemoved", "Muster holds room without placeholder pods")
@@ -150,9 +156,18 @@ func (f *feed) removePod(uid types.UID, onlyIfUnbound bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if pod := f.pods[uid]; pod != nil && (!onlyIfUnbound || pod.Spec.NodeName == "") {
-		delete(f.pods, uid)
-		f.postLocked(func(a *admission.Admission) { a.RemovePod(uid) })
+		f.removePodLocked(uid)
 	}
+}
+
+func (f *feed) removePodLocked(uid types.UID) {
+	pod := f.pods[uid]
+	delete(f.pods, uid)
+	f.postLocked(func(a *admission.Admission) {
+		if a.RemovePod(uid); pod != nil && f.quotas.RemovePod(pod) {
+			a.QuotaChanged(pod.Namespace)
+		}
+	})
 }
 
 // refresh catches up on a pod that the framework had, since the scheduler passes on no updates to such a pod.
@@ -223,9 +238,10 @@ func (f *feed) lead() event {
 func (f *feed) repair(uid types.UID, pod *corev1.Pod) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if delete(f.pods, uid); pod != nil {
-		f.setPodLocked(pod)
-	} else {
-		f.postLocked(func(a *admission.Admission) { a.RemovePod(uid) })
+	if pod == nil {
+		f.removePodLocked(uid)
+		return
 	}
+	delete(f.pods, uid)
+	f.setPodLocked(pod)
 }

@@ -26,7 +26,7 @@ func (e *engine) namespace() func(string) *corev1.Namespace {
 }
 
 func (e *engine) namespaceQuota() func(string, iter.Seq[gang.Group], []gang.Group) *reason.Limit {
-	quotas := nsquota.New(e.config.InformerFactory.Core().V1().ResourceQuotas().Lister())
+	quotas := e.feed.quotas
 	return func(namespace string, promised iter.Seq[gang.Group], asked []gang.Group) *reason.Limit {
 		if !quotas.Has(namespace) {
 			return nil

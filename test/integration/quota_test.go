@@ -1,10 +1,13 @@
 package integration
 
 import (
+	"net/http"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"muster.dev/muster/internal/sandbox/faultproxy"
 	"muster.dev/muster/internal/sandbox/world"
 	"muster.dev/muster/pkg/reason"
 )
@@ -40,6 +43,21 @@ func TestQuotaOfANamespace(t *testing.T) {
 		driver.resume()
 		c.Await("first", world.Completed.Is(1))
 		c.Hold("second", quiet, world.Bound.Is(0))
+		c.Finish("first")
+		c.Await("second", world.Completed.Is(1))
+	})
+
+	s.run("pods count although the quota's status does not show them", func(c *trial) {
+		c.AddNodes(world.Nodes{CPU: "16"})
+		c.SetQuota("stale", world.Resources("requests.cpu", "7"))
+		proxy, through := c.Proxy()
+		c.start(through)
+		proxy.Set(faultproxy.Faults{FailReads: func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/resourcequotas") }})
+		proxy.DropWatches()
+		c.Submit(world.App{Name: "first", Namespace: "stale", Executors: 3})
+		c.Await("first", world.Completed.Is(1))
+		c.Submit(world.App{Name: "second", Namespace: "stale", Executors: 3})
+		c.Await("second", world.WaitsFor(reason.NamespaceQuota, "requests.cpu"), world.Bound.Is(0))
 		c.Finish("first")
 		c.Await("second", world.Completed.Is(1))
 	})
