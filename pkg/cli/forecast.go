@@ -69,7 +69,7 @@ func newForecastCommand(env *Env) *cobra.Command {
 					return err
 				}
 			}
-			in, err := objects.input(strings.TrimPrefix(podName, "pod/"))
+			in, err := objects.input(*env.Kube.Namespace, strings.TrimPrefix(podName, "pod/"))
 			if err != nil {
 				return err
 			}

@@ -158,10 +158,11 @@ func findBeside[T metav1.Object](pod *corev1.Pod, objects []T, name string) (fou
 }
 
 // lead picks the pod to forecast: the one named, else the driver, else a member of the only gang.
-func (o *forecastObjects) lead(name string) (*corev1.Pod, error) {
+// A namespace, if one is given, narrows the choice.
+func (o *forecastObjects) lead(namespace, name string) (*corev1.Pod, error) {
 	byRole := map[gang.Role]map[string]*corev1.Pod{gang.Driver: {}, gang.Member: {}, gang.Single: {}}
 	for _, pod := range o.pods {
-		if name != "" && pod.Name != name {
+		if name != "" && pod.Name != name || namespace != "" && pod.Namespace != "" && pod.Namespace != namespace {
 			continue
 		}
 		d := spark.Describe(pod, nil, nil)
@@ -170,22 +171,32 @@ func (o *forecastObjects) lead(name string) (*corev1.Pod, error) {
 		}
 	}
 	for _, role := range []gang.Role{gang.Driver, gang.Member, gang.Single} {
-		leads := slices.SortedFunc(maps.Values(byRole[role]), func(a, b *corev1.Pod) int { return cmp.Compare(a.Name, b.Name) })
+		leads := slices.SortedFunc(maps.Values(byRole[role]), func(a, b *corev1.Pod) int {
+			return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Namespace, b.Namespace))
+		})
 		if len(leads) == 1 {
 			return leads[0], nil
 		} else if len(leads) > 1 {
-			return nil, fmt.Errorf("the files hold %d applications: choose one with --pod, such as --pod %s", len(leads), leads[0].Name)
+			example := "--pod " + leads[0].Name
+			if leads[0].Name == leads[1].Name {
+				example += " -n " + leads[0].Namespace
+			}
+			return nil, fmt.Errorf("the files hold %d applications: choose one with --pod, such as %s", len(leads), example)
 		}
 	}
-	if name != "" {
-		return nil, fmt.Errorf("the files hold no pod named %s", name)
+	where := ""
+	if namespace != "" {
+		where = " in namespace " + namespace
 	}
-	return nil, errors.New("the files hold no pod: add the driver, from `kubectl get pod NAME -o yaml`")
+	if name != "" {
+		return nil, fmt.Errorf("the files hold no pod named %s%s", name, where)
+	}
+	return nil, fmt.Errorf("the files hold no pod%s: add the driver, from `kubectl get pod NAME -o yaml`", where)
 }
 
 // input gathers from the files what the scheduler would fetch from the cluster.
-func (o *forecastObjects) input(podName string) (in spark.Input, err error) {
-	pod, err := o.lead(podName)
+func (o *forecastObjects) input(namespace, podName string) (in spark.Input, err error) {
+	pod, err := o.lead(namespace, podName)
 	if err != nil {
 		return in, err
 	}
@@ -196,6 +207,9 @@ func (o *forecastObjects) input(podName string) (in spark.Input, err error) {
 		pod, in.Lead, in.Owner = in.Owner, spark.Describe(in.Owner, nil, in.Ours), nil
 	}
 	in.LimitRanges = slices.DeleteFunc(slices.Clone(o.limitRanges), func(l *corev1.LimitRange) bool { return !besides(pod, l) })
+	if pod.UID == "" { // written by hand, where a limit often stands for its request
+		in.DefaultRequests(pod)
+	}
 	in.RuntimeClass = func(name string) *nodev1.RuntimeClass {
 		class, _ := findBeside(pod, o.runtimeClasses, name)
 		return class

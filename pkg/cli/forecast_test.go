@@ -133,6 +133,33 @@ func TestForecastUsesTheOtherObjects(t *testing.T) {
 	}
 }
 
+func TestForecastDefaultsAPodThatWasNeverStored(t *testing.T) {
+	const objects = `
+{apiVersion: v1, kind: Pod, metadata: {name: p, uid: %q, labels: {muster.dev/app-id: a, muster.dev/min-executors: "4"}},
+ spec: {containers: [{name: main, resources: {limits: {cpu: 2}}}]}}
+---
+{apiVersion: v1, kind: LimitRange, metadata: {name: defaults}, spec: {limits: [{type: Container, defaultRequest: {memory: 1Gi}}]}}
+`
+	for uid, want := range map[string]string{"": "4 x member: 2 cores, 1Gi of memory", "stored": "4 x member: nothing"} {
+		if out, err := runForecast(fmt.Sprintf(objects, uid), "-"); !strings.Contains(out, want) {
+			t.Errorf("no %q in %s, %v", want, out, err)
+		}
+	}
+}
+
+func TestForecastTellsNamesakesApartByNamespace(t *testing.T) {
+	const pods = `[{"kind": "Pod", "metadata": {"name": "etl", "namespace": "ml"}}, {"kind": "Pod", "metadata": {"name": "etl", "namespace": "ads"}}]`
+	for args, want := range map[string]string{
+		"- --pod etl":       "such as --pod etl -n ads",
+		"- --pod etl -n ml": "ml/etl",
+		"- -n other":        "no pod in namespace other",
+	} {
+		if got := fmt.Sprint(runForecast(pods, strings.Fields(args)...)); !strings.Contains(got, want) {
+			t.Errorf("%s: no %q in %s", args, want, got)
+		}
+	}
+}
+
 func TestForecastSaysWhatIsWrong(t *testing.T) {
 	defaults, gpu := strings.Join(captureTexts(t, "defaults"), ""), strings.Join(captureTexts(t, "gpu"), "")
 	for _, c := range []struct{ stdin, args, want string }{

@@ -108,6 +108,16 @@ func (in *Input) admit(pod *corev1.Pod) error {
 	return nil
 }
 
+// DefaultRequests fills in the requests that the API server would, for a pod that it has not stored.
+func (in *Input) DefaultRequests(pod *corev1.Pod) {
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			containers[i].Resources = slimContainer(&containers[i]).Resources
+			in.defaultResources(&containers[i].Resources)
+		}
+	}
+}
+
 func defaultPorts(ports []corev1.ContainerPort, hostNetwork bool) {
 	for i := range ports {
 		if ports[i].Protocol == "" {
