@@ -104,7 +104,7 @@ func (in *Input) ofDriver() (*gang.Forecast, error) {
 		return &gang.Forecast{Source: "no executors: the job runs inside its driver"}, nil
 	}
 	f := &gang.Forecast{}
-	declared := groups.ofExecutors(cmp.Or(c.values[keyGroup], c.values[keyYuniKornGroup]), groupName(driver))
+	declared := groups.ofExecutors(cmp.Or(c.values[prefixLabel+gang.AnnotationGroup], c.values[keyGroup], c.values[keyYuniKornGroup]), groupName(driver))
 	executors, from := in.count(f, c, declared, groups.key)
 	scheduler := in.executorScheduler(c, f.Declared)
 	switch {

@@ -102,6 +102,8 @@ spec: {containers: [{name: a, resources: {limits: &r {cpu: 0.5}}}, {name: b, res
 		"which are no lasting floor": {job{lead: testDriver(twoGroups), settings: dynamic + keyDynamicMin + "=2"}, "executor 2/6: 2 cores, 1408Mi of memory"},
 		"one group for both roles": {job{settings: keyYuniKornGroup + "=worker", lead: testDriver(rayGroups, "@"+yunikornGroup+"=worker")},
 			"executor 3/3: 8 cores, 1408Mi of memory"},
+		"a group named by a label": {job{settings: "k8s.executor.label.muster.dev/group=worker", lead: testDriver(rayGroups)},
+			"executor 4/4: 8 cores, 1408Mi of memory"},
 		"a declared profile": {job{lead: testDriver(`@muster.dev/groups=[{"name": "profile-1", "minMember": 2, "minResource": {"cpu": 4}}]`)},
 			"executor 2/2: " + small + "; profile-1 2/2: 4 cores"},
 
