@@ -61,6 +61,7 @@ func TestFindings(t *testing.T) {
 		{"- name: a", e, 1, `start it with "queues:"`},
 		{"queues: [{name: a, parent: maybe}]", e, 1, "true or false"},
 		{"queues: [{name: a, maxapplications: -1}]", e, 1, "whole number"},
+		{"queues: [{name: a, maxapplications: 0.5}]", w, 1, "counts as 0"},
 		{"queues: &q [{name: a, queues: *q}]", e, 1, "contains itself"},
 		{"queues: [{name: a}]\n---\nqueues: [{name: b}]\n", w, 3, "only the first YAML document"},
 		{"queues: [{name: a}]\n---\n[oops\n", w, 3, "only the first YAML document"},

@@ -172,5 +172,9 @@ func (r *reader) count(f field) int {
 		r.fail(f.line, "%s must be a whole number, 0 or more", f.key)
 		return 0
 	}
+	var written float64
+	if f.set() && f.unquoted().Decode(&written) == nil && written != math.Trunc(written) { // YuniKorn runs such a file
+		r.warn(f.line, "%s: %s loses its fraction and counts as %d, where 0 is no cap: write a whole number", f.key, shown(f.value.Value), value)
+	}
 	return int(min(value, math.MaxInt32))
 }
