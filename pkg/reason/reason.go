@@ -153,7 +153,7 @@ func (r *Reason) Remedy() string {
 		return "add nodes with room for " + r.parts()
 	case r.Nodes != nil:
 		part := r.Parts[r.Nodes.Part]
-		return fmt.Sprintf("add nodes with room for %s more (%s each)", count(part.Count-r.Nodes.Placed, part.Noun), part.Each)
+		return fmt.Sprintf("add nodes with room for %s (%s each)", count(part.Count-r.Nodes.Placed, "more "+part.Noun), part.Each)
 	case l == nil:
 		return ""
 	case l.Resource == "":

@@ -28,6 +28,13 @@ func TestWords(t *testing.T) {
 	}
 }
 
+func TestTheRemedyCountsTheMembersWithNoNode(t *testing.T) {
+	r := &Reason{Kind: NodesFull, Parts: gang, Nodes: &Nodes{Part: 1, Placed: 38}}
+	if got, want := r.Remedy(), "add nodes with room for 12 more executors (2 cores, 4Gi of memory each)"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
 func TestACauseIgnoresUsageButNotTheLimit(t *testing.T) {
 	raised := full(150_000)
 	raised.Limit.Max++
