@@ -131,11 +131,22 @@ func (p *Process) Usage() (Usage, error) {
 	return Usage{CPUSeconds: stat.CPUTime(), PeakMiB: float64(status.VmHWM) / (1 << 20)}, err
 }
 
-// FreeAddress returns a loopback host:port on which nothing listens.
+// FreeAddress returns a loopback host:port on which nothing listens. It leaves a closed connection there, whose
+// TIME_WAIT keeps the kernel from giving the port to anybody else for a minute, while a server that names it still gets it.
 func FreeAddress() (string, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
-	return listener.Addr().String(), listener.Close()
+	defer func() { _ = listener.Close() }()
+	client, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = client.Close() }()
+	server, err := listener.Accept()
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), server.Close() // the side that closes first is the one that waits
 }
