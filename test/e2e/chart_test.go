@@ -126,6 +126,8 @@ func TestHelmInstallsUpgradesAndUninstalls(t *testing.T) {
 		served, err := s.Client.Discovery().ServerResourcesForGroupVersion("monitoring.coreos.com/v1")
 		return err == nil && len(served.APIResources) == 2
 	})
+	s.Apply(`{apiVersion: v1, kind: PodTemplate, metadata: {name: demand-left, labels: {muster.dev/demand: demand-left}},
+  template: {spec: {containers: [{name: demand, image: pause}]}}}`)
 	helm(t, s.Cluster, "upgrade", "muster", chart, someImage, "--values", writeTemp(t, everyValue))
 	applied := chartVersions(t, s.Cluster)
 	scheduler.Terminate()
@@ -137,6 +139,10 @@ func TestHelmInstallsUpgradesAndUninstalls(t *testing.T) {
 	s.Eventually("the scheduler to save its state", func() bool {
 		_, err := s.Client.CoreV1().ConfigMaps(sandbox.SystemNamespace).Get(t.Context(), "ours-state", metav1.GetOptions{})
 		return err == nil
+	})
+	s.Eventually("demand from before it was turned off to be withdrawn", func() bool {
+		_, err := s.Client.CoreV1().PodTemplates(sandbox.SystemNamespace).Get(t.Context(), "demand-left", metav1.GetOptions{})
+		return apierrors.IsNotFound(err)
 	})
 	if now := chartVersions(t, s.Cluster); now != applied {
 		t.Errorf("the release drifted from\n%s\nto\n%s", applied, now)

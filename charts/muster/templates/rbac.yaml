@@ -106,15 +106,14 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ .Values.queues.configMap }}-state]
     verbs: [create, patch]
-  {{- if ne (include "muster.demand" .) "off" }}
   # Demand pods and their owners.
   - apiGroups: [""]
     resources: [pods, podtemplates]
-    verbs: [create, delete]
+    {{- /* Those that are left when demand is turned off would keep an autoscaler's nodes for good. */}}
+    verbs: [{{ if ne (include "muster.demand" .) "off" }}create, {{ end }}delete]
   - apiGroups: [""]
     resources: [podtemplates]
     verbs: [list]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
