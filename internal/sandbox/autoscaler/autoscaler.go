@@ -19,10 +19,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	corehelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
 )
 
 // LabelPool is on every node that the autoscaler made.
@@ -42,8 +40,6 @@ type Pool struct {
 type Autoscaler struct {
 	Client kubernetes.Interface
 	Pools  []Pool
-	// Interval is the time between steps of Run. The default is 500 ms.
-	Interval time.Duration
 	// Unneeded is how long a node stays empty before it goes. Zero keeps it for good.
 	Unneeded time.Duration
 
@@ -63,15 +59,6 @@ func (a *Autoscaler) Announce(ctx context.Context) error {
 		_, err = configMaps.Update(ctx, status, metav1.UpdateOptions{})
 	}
 	return err
-}
-
-// Run steps until ctx ends. Like a real autoscaler, it logs a failed step and carries on.
-func (a *Autoscaler) Run(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if _, err := a.Step(ctx); err != nil && ctx.Err() == nil {
-			klog.FromContext(ctx).Error(err, "The stand-in autoscaler failed a step")
-		}
-	}, cmp.Or(a.Interval, 500*time.Millisecond))
 }
 
 // Step looks at the cluster once, and returns the names of the nodes that it added. They are Ready at once.

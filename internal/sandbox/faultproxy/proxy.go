@@ -36,9 +36,7 @@ type Faults struct {
 	Timeout, TimeoutAfter float64
 	// Throttle answers 429 with a Retry-After of one second.
 	Throttle float64
-	// Slow passes the write on after Delay.
-	Slow  float64
-	Delay time.Duration
+	Delay    time.Duration
 	// FailReads picks reads that are answered with 500, and SlowReads those that are passed on after Delay.
 	FailReads, SlowReads func(*http.Request) bool
 }
@@ -207,7 +205,7 @@ func (p *Proxy) judge(r *http.Request, cancel context.CancelFunc) (fault string,
 		for _, fate := range []struct {
 			name  string
 			share float64
-		}{{"Fail", f.Fail}, {"FailAfter", f.FailAfter}, {"Timeout", f.Timeout}, {"TimeoutAfter", f.TimeoutAfter}, {"Throttle", f.Throttle}, {"Slow", f.Slow}} {
+		}{{"Fail", f.Fail}, {"FailAfter", f.FailAfter}, {"Timeout", f.Timeout}, {"TimeoutAfter", f.TimeoutAfter}, {"Throttle", f.Throttle}} {
 			if draw -= fate.share; draw < 0 {
 				fault = fate.name
 				break

@@ -24,14 +24,7 @@ type Cluster struct {
 // Start takes a few seconds. The flags are added to kube-apiserver's.
 func Start(t testing.TB, apiServerFlags ...string) *Cluster {
 	t.Helper()
-	return StartWith(t, sandbox.Options{APIServerFlags: apiServerFlags})
-}
-
-// StartWith is Start with every option. It fills in Program.
-func StartWith(t testing.TB, options sandbox.Options) *Cluster {
-	t.Helper()
-	options.Program = Program(t, "muster-sandbox")
-	cp, err := sandbox.Start(t.Context(), options)
+	cp, err := sandbox.Start(t.Context(), sandbox.Options{Program: Program(t, "muster-sandbox"), APIServerFlags: apiServerFlags})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -92,19 +92,8 @@ func (w *World) EditNodes(glob string, change func(*corev1.Node)) {
 // BreakNodes makes kubelets fail every pod that is bound to them from now on, while their nodes look healthy.
 func (w *World) BreakNodes(glob string) {
 	w.t.Helper()
-	w.setBroken(glob, true)
-}
-
-// RepairNodes undoes BreakNodes.
-func (w *World) RepairNodes(glob string) {
-	w.t.Helper()
-	w.setBroken(glob, false)
-}
-
-func (w *World) setBroken(glob string, broken bool) {
-	w.t.Helper()
 	for _, name := range w.nodeNames(glob) {
-		w.locked(func() { w.broken[name] = broken })
+		w.locked(func() { w.broken[name] = true })
 	}
 }
 
