@@ -228,6 +228,18 @@ func (s *story) scale(want string) {
 	}
 }
 
+// shrink has an autoscaler remove the nodes that it finds no use for, and expects so many to stay.
+func (s *story) shrink(want int) {
+	s.Helper()
+	a := autoscaler.Autoscaler{Client: s.cluster.Client, Unneeded: time.Nanosecond}
+	for range 2 { // one step finds a node empty, and the next removes it
+		must(a.Step(s.Context()))
+	}
+	if got := len(must(s.cluster.Client.CoreV1().Nodes().List(s.Context(), metav1.ListOptions{})).Items); got != want {
+		s.Errorf("the autoscaler kept %d nodes, want %d", got, want)
+	}
+}
+
 func (s *story) tidy() {
 	s.stop()
 	ctx, core := context.WithoutCancel(s.Context()), s.cluster.Client.CoreV1()
@@ -296,8 +308,10 @@ func TestTheLifeOfDemand(t *testing.T) {
 		}
 		s.Set([]Gang{mirror(sized("a", 2)), mirror(sized("had-room", 1))})
 		s.rest()
+		s.shrink(2)
 		s.Set([]Gang{mirror(sized("a", 1))})
 		s.await("a=1")
+		s.shrink(1)
 		s.Set(nil)
 		s.await("")
 	})
