@@ -157,13 +157,7 @@ func (d *doctor) checkLeader(ctx context.Context) error {
 	if d.now.After(found.Expires.Add(clockSkew)) {
 		return fmt.Errorf("the Lease of %s ran out %s ago, so nothing is being scheduled: read the scheduler's log", found.Pod, elapsed(found.Expires, d.now))
 	}
-	lease, err := d.client.CoordinationV1().Leases(d.namespace).Get(ctx, leaseName, metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	if lease.Spec.AcquireTime != nil {
-		d.leadSince = lease.Spec.AcquireTime.Time
-	}
+	d.leadSince = found.Since
 	d.say(healthy, "%s leads", found.Pod)
 	return nil
 }

@@ -3,6 +3,9 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
+	"io"
+	"os"
 
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -49,4 +52,21 @@ func (env *Env) clientset() (kubernetes.Interface, error) {
 		return nil, err
 	}
 	return kubernetes.NewForConfig(config)
+}
+
+// readInput reads a file, or standard input for -, and gives its name for messages. Fix is for one that is too large.
+func (env *Env) readInput(path string, most int, fix string) (name string, text []byte, err error) {
+	name, in := "standard input", env.In
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return "", nil, err
+		}
+		defer func() { _ = file.Close() }()
+		name, in = path, file
+	}
+	if text, err = io.ReadAll(io.LimitReader(in, int64(most)+1)); len(text) > most {
+		err = fmt.Errorf("%s is larger than %d MiB: %s", name, most>>20, fix)
+	}
+	return name, text, err
 }

@@ -60,12 +60,9 @@ func newForecastCommand(env *Env) *cobra.Command {
 			if len(files) == 0 {
 				return errors.New("name the files that hold a driver pod and its ConfigMaps, or - for standard input")
 			}
-			if d.format = strings.ToLower(d.format); d.format != "" && !d.structured() {
-				return fmt.Errorf("output format %q is not one of json, yaml", d.format)
-			}
 			var objects forecastObjects
 			for _, file := range files {
-				if err := objects.readFile(file, env.In); err != nil {
+				if err := objects.readFile(env, file); err != nil {
 					return err
 				}
 			}
@@ -85,8 +82,7 @@ func newForecastCommand(env *Env) *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVarP(&d.format, "output", "o", "", "Output format: json, yaml")
-	completeFlag(cmd, "output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
+	d.addFormatFlag(cmd, "json", "yaml")
 	cmd.Flags().StringVar(&podName, "pod", "", "The pod to forecast, where the files hold several applications")
 	return cmd
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -42,19 +41,12 @@ type forecastObjects struct {
 	applications, podGroups []*unstructured.Unstructured
 }
 
-func (o *forecastObjects) readFile(name string, stdin io.Reader) error {
-	from := stdin
-	if name == "-" {
-		name = "standard input"
-	} else {
-		file, err := os.Open(name) //nolint:gosec // the user's own argument
-		if err != nil {
-			return err
-		}
-		defer func() { _ = file.Close() }()
-		from = file
+func (o *forecastObjects) readFile(env *Env, path string) error {
+	name, text, err := env.readInput(path, maxForecastFile, "give only the driver and its ConfigMaps")
+	if err != nil {
+		return err
 	}
-	if err := o.read(from); err != nil {
+	if err := o.read(text); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
@@ -63,13 +55,10 @@ func (o *forecastObjects) readFile(name string, stdin io.Reader) error {
 // errorPlace is the only part of a parser's error that is shown. The rest may quote spark.properties.
 var errorPlace = regexp.MustCompile(`(?:yaml|json): ((?:line|offset) \d+):`)
 
-func (o *forecastObjects) read(from io.Reader) error {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(from, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxForecastFile+1))
+func (o *forecastObjects) read(text []byte) error {
+	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), text)
 	if err != nil {
 		return err
-	}
-	if len(text) > maxForecastFile {
-		return fmt.Errorf("it is larger than %d MiB", maxForecastFile>>20)
 	}
 	// YAML ends a line at a lone carriage return too, but the splitter of documents does not.
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))

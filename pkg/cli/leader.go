@@ -28,8 +28,8 @@ const leaseName = "muster"
 // leader is the replica that holds the Lease.
 type leader struct {
 	Namespace, Pod string
-	// Expires is when the Lease runs out unless it is renewed, by the leader's clock.
-	Expires time.Time
+	// Since is when it won the Lease, and Expires when that runs out unless it is renewed, both by the leader's clock.
+	Since, Expires time.Time
 }
 
 // findLeader reads the Lease. An error of the API server stays visible to apierrors.IsForbidden and its like.
@@ -46,7 +46,8 @@ func findLeader(ctx context.Context, client kubernetes.Interface, namespace stri
 		return leader{}, fmt.Errorf("nobody holds Lease %s/%s: the scheduler is stopped, or is changing leaders", namespace, leaseName)
 	}
 	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
-	return leader{Namespace: namespace, Pod: pod, Expires: ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Add(duration)}, nil
+	return leader{Namespace: namespace, Pod: pod, Since: ptr.Deref(lease.Spec.AcquireTime, metav1.MicroTime{}).Time,
+		Expires: ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Add(duration)}, nil
 }
 
 // forward opens a local port that leads to a port of the leader, until stop is called.

@@ -31,8 +31,12 @@ func (d *display) addFlags(cmd *cobra.Command, table bool) {
 		formats = append(formats, "wide")
 		cmd.Flags().BoolVar(&d.noHeaders, "no-headers", false, "Leave out the table's header")
 	}
-	cmd.Flags().StringVarP(&d.format, "output", "o", "", "Output format: "+strings.Join(formats, ", "))
 	cmd.Flags().BoolVarP(&d.watch, "watch", "w", false, "Keep running, and print whatever changes")
+	d.addFormatFlag(cmd, formats...)
+}
+
+func (d *display) addFormatFlag(cmd *cobra.Command, formats ...string) {
+	cmd.Flags().StringVarP(&d.format, "output", "o", "", "Output format: "+strings.Join(formats, ", "))
 	completeFlag(cmd, "output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if d.format = strings.ToLower(d.format); d.format != "" && !slices.Contains(formats, d.format) {

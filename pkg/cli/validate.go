@@ -5,8 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,7 +34,7 @@ Errors, warnings and notes go to standard error, and the tree to standard output
   kubectl get configmaps -n yunikorn -o yaml | muster validate -`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			name, text, err := readValidateInput(env.In, args[0])
+			name, text, err := env.readInput(args[0], maxValidateInput, "give only the queue file, which may have 1 MiB, or its ConfigMap")
 			if err != nil {
 				return err
 			}
@@ -45,22 +43,6 @@ Errors, warnings and notes go to standard error, and the tree to standard output
 	}
 	cmd.Flags().StringVar(&configMap, "queues-configmap", queuefile.DefaultName, "Name of the ConfigMap to look for in a manifest")
 	return cmd
-}
-
-func readValidateInput(in io.Reader, path string) (name string, text []byte, err error) {
-	name = "standard input"
-	if path != "-" {
-		file, err := os.Open(path) //nolint:gosec // reading the file that the user names is the command's job
-		if err != nil {
-			return "", nil, err
-		}
-		defer func() { _ = file.Close() }()
-		name, in = path, file
-	}
-	if text, err = io.ReadAll(io.LimitReader(in, maxValidateInput+1)); len(text) > maxValidateInput {
-		err = fmt.Errorf("%s is larger than 16 MiB: give only the queue file, which may have 1 MiB, or its ConfigMap", name)
-	}
-	return name, text, err
 }
 
 // validation is the outcome for one input, with its lines counted in that input.
@@ -100,11 +82,8 @@ func (v *validation) print(env *Env, name string) error {
 	if err := remarks.Flush(); err != nil {
 		return err
 	}
-	switch count := len(v.findings.Errors()); {
-	case count == 1:
-		return errors.New(name + " has 1 error")
-	case count > 1:
-		return fmt.Errorf("%s has %d errors", name, count)
+	if count := len(v.findings.Errors()); count > 0 {
+		return errors.New(name + " has " + counted(count, "error"))
 	}
 	out := bufio.NewWriter(env.Out)
 	for _, tree := range v.trees {

@@ -56,7 +56,7 @@ func (l *Ledger) addTree(spec *Spec, parent *Queue) *Queue {
 	sum := map[resources.Name]int64{}
 	for _, child := range spec.Children {
 		for _, e := range l.addTree(child, q).weight {
-			sum[e.Name] = max(sum[e.Name], sum[e.Name]+e.Value) // ignores an overflow
+			sum[e.Name] = saturatingAdd(sum[e.Name], e.Value)
 		}
 	}
 	if len(q.weight) == 0 {
