@@ -85,7 +85,9 @@ type app struct {
 	awaits    set[*pod]
 	reclaimed bool
 	evictions int
-	missed    bool // its forecast was wrong
+	// reduced is set once it has lost pods to reclaim, or started in part: the records on its pods do not show that.
+	reduced bool
+	missed  bool // its forecast was wrong
 
 	tally         *tally // nil after a change
 	evidence      status.Evidence

@@ -63,13 +63,18 @@ func (a *Admission) Next() (Turn, bool) {
 
 func (ap *app) recordText() string {
 	if ap.record == "" {
-		record := gang.Record{Version: gang.RecordVersion, Queue: ap.queuePath(), Admitted: ap.admittedAt.UTC().Truncate(time.Millisecond)}
-		for _, g := range ap.gang() {
-			record.Groups = append(record.Groups, gang.RecordGroup(g))
-		}
+		record := gang.Record{Version: gang.RecordVersion, Queue: ap.queuePath(), Admitted: ap.admittedAt.UTC().Truncate(time.Millisecond),
+			Groups: ap.recordGroups()}
 		ap.record = record.String()
 	}
 	return ap.record
+}
+
+func (ap *app) recordGroups() (groups []gang.RecordGroup) {
+	for _, g := range ap.gang() {
+		groups = append(groups, gang.RecordGroup(g))
+	}
+	return groups
 }
 
 // Verdict is the answer of Permit.
@@ -227,7 +232,7 @@ func (a *Admission) StorageChanged() {
 
 // settle drops an application from the unsettled ones once the scheduler's cache shows all its places.
 func (a *Admission) settle(ap *app) {
-	if len(a.ready) == 0 && len(ap.stalled) == 0 && len(ap.slots()) == 0 {
+	if len(a.ready) == 0 && len(ap.stalled) == 0 && !slices.ContainsFunc(ap.groups, func(g *group) bool { return len(g.slots) > 0 }) {
 		delete(a.unsettled, ap)
 		delete(a.entangled, ap)
 	}

@@ -183,6 +183,7 @@ func (a *Admission) end(ap *app) {
 	}
 	removeFrom(a.byOwner, ap.owner, ap)
 	ap.endedAt, ap.arrivals, ap.blocked = a.now, nil, nil
+	a.effects.Save = a.effects.Save || ap.reduced
 	a.note(ap, "ended")
 	if holds {
 		a.beginHold(ap, a.now.Add(ap.holdFor()))

@@ -106,6 +106,9 @@ func (a *Admission) addApp(lead *pod, orphan bool) *app {
 	ap := &app{id: appID{object.Namespace, lead.AppID}, serial: lead.serial, submitted: object.CreationTimestamp.Time,
 		lead: lead, priority: helpers.PodPriority(object), pods: set[*pod]{}}
 	ap.alarm.ring = func() { a.touch(ap) }
+	if a.restore.loading { // were it to wait for its reclaim again, its victims' room would go to their replacements
+		ap.asked = sooner(ap.submitted, a.now)
+	}
 	a.apps.add(ap)
 	if orphan {
 		ap.phase = ended
@@ -232,7 +235,7 @@ func (a *Admission) retire(p *pod) {
 	g.live--
 	g.want--
 	if p.evicted { // its replacement is surplus
-		g.shrinkTo(g.want)
+		a.reduce(g)
 	}
 }
 

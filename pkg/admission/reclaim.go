@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/placement"
 	"muster.dev/muster/pkg/queues"
 	"muster.dev/muster/pkg/reason"
@@ -21,8 +20,6 @@ const (
 	spareAfterRefusal = 30 * time.Second
 	// fruitlessPerSecond bounds the searches for victims that find none, since each looks at every borrower.
 	fruitlessPerSecond = 20
-	// domainsSearched bounds the topology domains in which victims are looked for.
-	domainsSearched = 16
 )
 
 var reclaiming = reason.Say(reason.Reclaiming, "its queue is taking room back; it starts as soon as the evicted pods have stopped")
@@ -80,21 +77,22 @@ func (a *Admission) reclaimFor(t *attempt, b *block) bool {
 		return false
 	}
 	trial := *t
-	trial.claims, trial.borrowed, trial.partial = nil, true, false
+	trial.borrowed, trial.partial = true, false
 	searched := false
 	for wants := range t.batches() {
 		trial.asked, trial.wants = wants, wants
-		for _, domain := range a.domainsFor(t) {
-			trial.request.Domain = domain
-			s := a.newSearch(&trial)
-			if s == nil {
-				break
-			}
-			searched = true
-			if plan, ok := s.run(); ok {
-				a.take(&trial, plan, s.chosen)
-				return true
-			}
+		s := a.newSearch(&trial)
+		if s == nil {
+			continue
+		}
+		searched, trial.claims = true, t.claims
+		if s.guaranteed() {
+			trial.claims = nil
+		}
+		if best := s.cheapest(); best != nil {
+			a.lift(best.victims...)
+			a.take(&trial, best.plan, best.victims)
+			return true
 		}
 	}
 	if searched {
@@ -122,14 +120,6 @@ func (t *attempt) batches() func(func([]placement.Want) bool) {
 	}
 }
 
-func (a *Admission) domainsFor(t *attempt) []string {
-	if r := t.request; r.Topology.Mode == gang.Required && r.Domain == "" {
-		names := a.cluster.Domains(r.Topology.Key)
-		return names[:min(len(names), domainsSearched)]
-	}
-	return []string{t.request.Domain}
-}
-
 // take carries out a plan whose victims are lifted. Slots go at once. Pods stay on the books until they are gone, and
 // the asker's slots lie on top of them, so that nobody else sees the room free.
 func (a *Admission) take(t *attempt, plan placement.Plan, victims []*place) {
@@ -147,6 +137,8 @@ func (a *Admission) take(t *attempt, plan placement.Plan, victims []*place) {
 		ap.awaits.add(p)
 		if !p.evicted && !p.leaving {
 			p.evicted, p.victimOf, e.victims = true, p.app.queuePath(), append(e.victims, p)
+			p.app.evictions++ // now, since the next search may come before the outcome
+			a.reduced(p.app)
 		}
 	}
 	for _, loser := range losers {
@@ -174,7 +166,7 @@ func (a *Admission) yieldSlots(ap *app, to string) {
 			}
 		}
 		if g.want < before {
-			g.shrinkTo(g.want)
+			a.reduce(g)
 		}
 	}
 	if n := a.dropSlots(ap, isLifted); n > 0 {
@@ -196,10 +188,11 @@ func (a *Admission) Evicted(id uint64, evicted, refused []types.UID) {
 	for _, p := range e.victims {
 		switch {
 		case done.has(p.uid()):
-			p.app.evictions++
 			from.add(p.victimOf)
 			a.effects.Notices = append(a.effects.Notices, Notice{p.Object, true, NoticeReclaimed, "evicted to make room for queue " + e.queue})
 		case !p.leaving:
+			p.app.evictions--
+			a.reduced(p.app)
 			if p.evicted = false; slices.Contains(refused, p.uid()) {
 				p.sparedUntil = a.now.Add(spareAfterRefusal)
 			}

@@ -52,6 +52,9 @@ func (a *Admission) Restore(saved Saved, load func()) {
 	for _, hold := range saved.Holds {
 		a.restoreHold(hold)
 	}
+	for _, left := range saved.Reduced {
+		a.restoreReduced(left)
+	}
 	for ap := range a.apps {
 		if ap.phase == admitted {
 			a.resume(ap)
@@ -85,6 +88,22 @@ func (a *Admission) Restore(saved Saved, load func()) {
 func (a *Admission) restored(ap *app) {
 	if delete(a.restore.awaited, ap); len(a.restore.awaited) == 0 {
 		a.alarms.Remove(&a.restore.alarm)
+	}
+}
+
+func (a *Admission) restoreReduced(left SavedGang) {
+	ap := a.byID[appID{left.Namespace, left.ID}]
+	if ap == nil || ap.phase != admitted {
+		return
+	}
+	ap.reduced, ap.evictions = true, left.Evictions
+	for _, g := range ap.groups {
+		if i := slices.IndexFunc(left.Groups, func(saved gang.RecordGroup) bool { return saved.Name == g.name }); i >= 0 && !g.leads {
+			g.shrinkTo(left.Groups[i].Count)
+			g.floor = min(g.floor, left.Groups[i].Min)
+		} else if !g.leads {
+			g.shrinkTo(0)
+		}
 	}
 }
 
@@ -166,8 +185,8 @@ func (a *Admission) adopt(p *pod, trusted bool) {
 	}
 	a.give(p, a.occupy(g, n, gang.Requests(p.Object)))
 	a.shaken.add(n)
-	if !g.leads && ap.phase == admitted {
-		ap.started, ap.domain = true, cmp.Or(ap.domain, n.Label(ap.topology().Key))
+	if ap.phase == admitted && (!g.leads || ap.topology().Mode == gang.Required) { // only then is a driver surely with its gang
+		ap.started, ap.domain = ap.started || !g.leads, cmp.Or(ap.domain, n.Label(ap.topology().Key))
 	}
 }
 

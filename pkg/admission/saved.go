@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"muster.dev/muster/pkg/gang"
 	"muster.dev/muster/pkg/queues"
 	"muster.dev/muster/pkg/resources"
 )
@@ -14,6 +15,15 @@ import (
 type Saved struct {
 	Draining []SavedQueue `json:"draining,omitempty"`
 	Holds    []SavedHold  `json:"holds,omitempty"`
+	Reduced  []SavedGang  `json:"reduced,omitempty"`
+}
+
+// SavedGang is what is left of a gang that has lost pods to reclaim, or that started in part.
+type SavedGang struct {
+	Namespace string             `json:"namespace"`
+	ID        string             `json:"id"`
+	Evictions int                `json:"evictions,omitempty"`
+	Groups    []gang.RecordGroup `json:"groups,omitempty"`
 }
 
 // SavedQueue is a queue that the file no longer names, and in which applications still run.
@@ -45,6 +55,17 @@ type SavedSlot struct {
 	Requests resources.Amount `json:"requests"`
 }
 
+// reduce lowers a group's size for good to what it is now due.
+func (a *Admission) reduce(g *group) {
+	if g.want < max(g.count, g.floor) {
+		g.shrinkTo(g.want)
+		a.reduced(g.app)
+	}
+}
+
+// reduced has what is left of an application's gang saved.
+func (a *Admission) reduced(ap *app) { ap.reduced, a.effects.Save = true, true }
+
 // Saved returns what must be stored.
 func (a *Admission) Saved() (saved Saved) {
 	tenants := map[*queues.Queue]set[string]{}
@@ -52,7 +73,13 @@ func (a *Admission) Saved() (saved Saved) {
 		if ap.seat != nil && ap.seat.Queue.Draining {
 			addTo(tenants, ap.seat.Queue, ap.id.namespace)
 		}
+		if ap.reduced && ap.phase == admitted {
+			saved.Reduced = append(saved.Reduced, SavedGang{ap.id.namespace, ap.id.id, ap.evictions, ap.recordGroups()})
+		}
 	}
+	slices.SortFunc(saved.Reduced, func(x, y SavedGang) int {
+		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.ID, y.ID))
+	})
 	for q := range a.ledger.All() {
 		if q.Draining {
 			saved.Draining = append(saved.Draining,

@@ -107,7 +107,7 @@ func (a *Admission) try(k *ask) {
 	}
 	a.putBack(t.own...)
 	switch ap := t.app; {
-	case k.kind == forGang && b.why.Never && a.cutDown(t):
+	case k.kind == forGang && a.cutDown(t, b.why):
 	case len(k.apps) > 1 && (b.filtered || b.why.Kind == reason.NamespaceQuota):
 		a.withdraw(ap) // what stops this gang need not stop those like it
 		ap.apart = true
@@ -184,7 +184,7 @@ func (a *Admission) commit(t *attempt, plan placement.Plan) {
 	if ap.partial && k.kind != forSurplus { // the rest of its gang takes its turn like anybody's
 		for _, g := range ap.groups {
 			g.want = g.live + len(g.slots)
-			g.shrinkTo(g.want)
+			a.reduce(g)
 		}
 		ap.started, ap.partial = true, false
 	}
@@ -202,16 +202,17 @@ func (a *Admission) commit(t *attempt, plan placement.Plan) {
 }
 
 // cutDown shrinks towards its minimum a gang under dynamic allocation that could never fit, and reports whether it did.
-func (a *Admission) cutDown(t *attempt) bool {
+// Other schedulers' pods are taken to stay: some, such as those of DaemonSets, are on every node.
+func (a *Admission) cutDown(t *attempt, why *reason.Reason) bool {
 	i := slices.IndexFunc(t.groups, func(g *group) bool { return !g.leads && g.count > max(g.floor, 1) })
-	if i < 0 {
+	if i < 0 || !why.Never && (why.Kind != reason.NodesFull || t.partial || a.cluster.Barred > 0 || a.couldFit(t, t.asked, besideForeign)) {
 		return false
 	}
 	g, wants := t.groups[i], slices.Clone(t.asked)
 	cut := sort.Search(g.count-max(g.floor, 1)+1, func(cut int) bool {
 		wants[i].Count = t.asked[i].Count - cut
 		quota := a.checkQuota(t, wants)
-		return (quota == nil || !quota.Never) && a.couldFit(t, wants, func(n *placement.Node) resources.Amount { return n.Allocatable.Sub(n.Lasting) })
+		return (quota == nil || !quota.Never) && a.couldFit(t, wants, besideForeign)
 	})
 	if cut == 0 || g.count-cut < max(g.floor, 1) {
 		return false
@@ -222,3 +223,5 @@ func (a *Admission) cutDown(t *attempt) bool {
 	a.touch(t.app)
 	return true
 }
+
+func besideForeign(n *placement.Node) resources.Amount { return n.Allocatable.Sub(n.Lasting) }

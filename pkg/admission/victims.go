@@ -29,22 +29,25 @@ type search struct {
 	// candidates may be victims, in the order of choice where their harm is the same.
 	candidates []*place
 	byNode     map[*placement.Node][]*place
+	// leaving is the room that is on its way.
+	leaving []*place
 	// units is what has been lifted, in the order of choice. A unit is taken whole or not at all.
 	units [][]*place
+	harms map[*place]harm // as each was last chosen
 	// planned counts the evictions in units, by application.
 	planned map[*app]int
 	// holed nodes have been cleared once for a shape that the filters may refuse there.
-	holed  set[*placement.Node]
-	chosen []*place
+	holed set[*placement.Node]
 }
 
-// newSearch lifts the pods that are on their way out and lists the candidates. It returns nil if there are neither.
+// newSearch lists the pods that are on their way out, and the candidates. It returns nil if there are neither.
 func (a *Admission) newSearch(t *attempt) *search {
 	s := &search{Admission: a, t: t, rights: map[*queues.Queue]queues.Right{}, byNode: map[*placement.Node][]*place{},
-		planned: map[*app]int{}, holed: set[*placement.Node]{}}
+		harms: map[*place]harm{}, planned: map[*app]int{}, holed: set[*placement.Node]{}}
 	need, entitled := t.need(), false
+	var stopping []*app // that it has no right over
 	for ap := range a.apps {
-		if ap.seat == nil || ap == t.app || ap.held.Pods == 0 {
+		if ap.seat == nil || ap.held.Pods == 0 {
 			continue
 		}
 		q := ap.seat.Queue
@@ -54,16 +57,22 @@ func (a *Admission) newSearch(t *attempt) *search {
 			s.rights[q] = right
 		}
 		if right.Ground == queues.NoGround || right.Ground == queues.ByPriority && ap.priority >= t.app.priority {
+			if len(ap.terminating) > 0 {
+				stopping = append(stopping, ap)
+			}
 			continue
 		}
 		entitled = true
 		s.list(ap, right.Open())
 	}
-	if !entitled || len(s.candidates)+len(s.units) == 0 {
-		return nil
+	guaranteed := s.guaranteed() // the lesser rights must not take what frees up in other queues out of turn
+	for _, ap := range stopping {
+		if guaranteed || ap.seat.Queue == t.app.seat.Queue {
+			s.list(ap, false)
+		}
 	}
-	for _, unit := range s.units {
-		a.lift(unit...)
+	if !entitled || len(s.candidates)+len(s.leaving) == 0 {
+		return nil
 	}
 	slices.SortFunc(s.candidates, cheapestFirst)
 	for _, pl := range s.candidates {
@@ -76,8 +85,8 @@ func (s *search) list(ap *app, borrows bool) {
 	for p := range ap.pods {
 		switch {
 		case p.state != bound || p.place.excused:
-		case p.evicted || len(p.takers) > 0 || p.leaving && !s.leavesSlot(p):
-			s.units = append(s.units, []*place{p.place})
+		case p.evicted || len(p.takers) > 0 || p.leaving && (ap == s.t.app || ap == s.t.hold || !s.leavesSlot(p)):
+			s.leaving = append(s.leaving, p.place)
 		case borrows && !p.sparedUntil.After(s.now):
 			s.candidates = append(s.candidates, p.place)
 		}
@@ -160,6 +169,7 @@ func (s *search) choose(pl *place, h harm, wanted resources.Name) bool {
 		}
 		unit = slices.DeleteFunc(unit, func(pl *place) bool { return pl.lifted || pl.excused })
 	}
+	s.harms[pl] = h
 	s.push(unit)
 	if !s.rights[ap.seat.Queue].Stands(wanted) {
 		s.popTo(len(s.units) - 1)
@@ -212,30 +222,6 @@ func (s *search) chooseFor(candidates []*place, wanted resources.Name, lacking i
 		}
 		refused.add(best.group)
 	}
-}
-
-// run finds victims with which the whole attempt fits, and keeps only those that its plan needs. They are left lifted,
-// in chosen. If it fails, nothing is lifted.
-func (s *search) run() (placement.Plan, bool) {
-	const rounds = 8 // the filters can refuse the nodes that a round clears
-	for range rounds {
-		if !s.clearNodes() || !s.clearQuota() {
-			break
-		}
-		plan, b := s.fit(s.t)
-		if b == nil {
-			s.chosen = s.neededUnits(s.t, plan, s.units)
-			if len(s.chosen) > 0 || s.guaranteed() {
-				return plan, true
-			}
-			break
-		}
-		if b.why.Nodes == nil {
-			break
-		}
-	}
-	s.popTo(0)
-	return placement.Plan{}, false
 }
 
 // guaranteed reports whether the asker is within its guarantee, which is what lets it use room that is claimed.
