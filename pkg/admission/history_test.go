@@ -199,6 +199,7 @@ func TestRandomHistories(t *testing.T) {
 			"": func(t *rapid.T) {
 				h.pass(0)
 				h.expectReasons(t)
+				h.expectNoLostWakeUp(t)
 			},
 		})
 		h.windDown(t)
@@ -243,4 +244,27 @@ func (h *history) windDown(t *rapid.T) {
 	}
 	h.pass(time.Hour)
 	h.expectNothingHeld()
+}
+
+// expectNoLostWakeUp checks that nothing which is parked would fit now.
+func (h *history) expectNoLostWakeUp(t *rapid.T) {
+	a := h.a
+	for ap := range a.apps {
+		asks := []*ask{ap.ask}
+		for _, g := range ap.groups {
+			asks = append(asks, g.surplus)
+		}
+		for _, k := range asks {
+			if k == nil || k.head() != ap || a.line.filtered.has(k) || a.line.behind.has(k) {
+				continue
+			}
+			attempt := a.attemptOf(k)
+			attempt.dry = true
+			a.lift(attempt.own...)
+			_, b := a.fit(attempt)
+			if a.putBack(attempt.own...); b == nil {
+				t.Fatalf("%s fits, and still waits: %s", ap.id.id, k.why)
+			}
+		}
+	}
 }

@@ -43,6 +43,7 @@ type line struct {
 type lot struct {
 	asks    set[*ask]
 	pool    *placement.Pool
+	size    uint      // of the pool, when it was last looked at
 	checked time.Time // for being overtaken
 }
 
@@ -99,6 +100,9 @@ func (a *Admission) dequeue(k *ask) {
 func enterLot[K comparable](lots map[K]*lot, key K, k *ask, pool *placement.Pool) {
 	if lots[key] == nil {
 		lots[key] = &lot{asks: set[*ask]{}, pool: pool}
+		if pool != nil {
+			lots[key].size = pool.Size()
+		}
 	}
 	lots[key].asks.add(k)
 }
@@ -242,6 +246,10 @@ func (a *Admission) wake() {
 			if lot.pool.Has(n) {
 				most, touched = most.Max(n.Free), true
 			}
+		}
+		if l.reshaped { // a gang may never fit what is left, and must then be cut down or told so
+			size := lot.pool.Size()
+			lot.size, touched = size, touched || size < lot.size
 		}
 		if !touched {
 			continue

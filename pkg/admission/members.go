@@ -196,8 +196,11 @@ func (a *Admission) entitle(ap *app) {
 		if g.stale && ap.started {
 			a.dropSlots(ap, func(pl *place) bool { return pl.group == g })
 		}
-		if !ap.started && waits {
-			g.want = max(g.want, g.count) // its slots may have lapsed before the first member came
+		// Its slots lapsed before the first member came, or it scaled down to none under an earlier leader. Spark may
+		// never ask for its initial executors again.
+		if !ap.started && waits && g.want < g.count {
+			g.shrinkTo(max(g.want, g.floor, g.live+g.pending.Len(), 1))
+			g.want = g.count
 		}
 	}
 	for _, g := range ap.groups {

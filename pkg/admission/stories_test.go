@@ -324,3 +324,51 @@ func TestALeftoverExecutorIsExplainedAndNeverBound(t *testing.T) {
 	expect(t, "reason", e.Reason.Kind, string(reason.DriverGone))
 	expect(t, "node", leftover.object.Spec.NodeName, "")
 }
+
+func TestInitialExecutorsAreCutDownToFitBesideOtherSchedulersPods(t *testing.T) {
+	w := newWorld(t, twoQueues)
+	w.addNodes("node", 2, 8)
+	w.addForeign("node-0", 1)
+	w.addForeign("node-1", 1)
+	j := w.submit(job{id: "job", queue: "root.a", executors: 3, cores: 4, least: 1, most: 3})
+	w.pass(time.Second)
+	expect(t, "executors", j.bound(), 2)
+}
+
+func TestExecutorsStayInTheirDriversRequiredZoneAcrossARestart(t *testing.T) {
+	w := newWorld(t, twoQueues)
+	w.addNodes("west", 1, 8, corev1.LabelTopologyZone, "west")
+	j := w.submit(job{id: "job", queue: "root.a", executors: 3, startup: time.Minute, options: gang.Options{Topology: gang.Topology{Mode: gang.Required}}})
+	w.pass(time.Second)
+	w.addNodes("east", 1, 8, corev1.LabelTopologyZone, "east")
+	w.addForeign("east-0", 4)
+	w.restart()
+	w.pass(time.Minute)
+	expect(t, "pods in the driver's zone", w.onNode["west-0"].Pods, 4)
+	expect(t, "executors", j.bound(), 3)
+}
+
+func TestAWaitingGangIsCutDownWhenItsPoolShrinks(t *testing.T) {
+	w := newWorld(t, twoQueues)
+	w.addNodes("node", 2, 8)
+	w.submit(job{id: "first", queue: "root.a", executors: 7, run: time.Minute})
+	j := w.submit(job{id: "job", queue: "root.a", executors: 11, least: 1, most: 11})
+	w.pass(time.Second)
+	w.removeNode("node-1")
+	w.pass(2 * time.Minute)
+	expect(t, "executors", j.bound(), 7)
+}
+
+func TestAJobThatScaledToZeroDoesNotNeedItsInitialExecutorsAgainAfterARestart(t *testing.T) {
+	w := newWorld(t, twoQueues)
+	w.addNodes("node", 1, 8)
+	notebook := w.submit(job{id: "notebook", queue: "root.a", executors: 6, most: 6})
+	w.pass(time.Minute)
+	w.scale(notebook, 0)
+	w.submit(job{id: "batch", queue: "root.a", executors: 3})
+	w.pass(time.Hour)
+	w.restart()
+	w.scale(notebook, 1)
+	w.pass(time.Second)
+	expect(t, "executors", notebook.bound(), 1)
+}

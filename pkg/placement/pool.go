@@ -164,6 +164,12 @@ func (p *Pool) Has(n *Node) bool {
 	return p.members.Test(n.Index) && p.cluster.nodes[n.Index] == n
 }
 
+// Size counts the pool's nodes.
+func (p *Pool) Size() uint {
+	p.sync()
+	return p.members.Count()
+}
+
 // Overlaps reports whether two pools share a node.
 func (p *Pool) Overlaps(other *Pool) bool {
 	p.sync()
