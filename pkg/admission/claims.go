@@ -166,15 +166,16 @@ func (a *Admission) electClaims() {
 	for candidates.Len() > 0 {
 		c := candidates.Top()
 		candidates.Remove(c)
-		if a.feasible(c) && a.patient(c) {
-			elected = append(elected, c)
-			rest := candidates.Items()
-			candidates = ranked.Heap[*claim]{}
-			for _, other := range rest {
-				if other.Spot = (ranked.Spot{}); c.overlaps(other) {
-					other.ask.head().standing.gained = time.Time{}
-				} else {
-					candidates.Put(other)
+		if a.feasible(c) {
+			goesOn := a.patient(c)
+			if goesOn {
+				elected = append(elected, c)
+			}
+			for _, other := range c.displace(&candidates) {
+				if s := &other.ask.head().standing; !goesOn {
+					// Half of its rest is for the work that it held off, or two claims could keep the room idle in turns.
+					s.from = a.now.Add(c.ask.head().standing.from.Sub(a.now) / 2)
+					due = sooner(due, s.from)
 				}
 			}
 		}
@@ -189,6 +190,20 @@ func (a *Admission) electClaims() {
 		a.enqueue(k)
 	}
 	clear(a.line.misses)
+}
+
+// displace takes the candidates that overlap a claim out of the election, and returns them.
+func (c *claim) displace(candidates *ranked.Heap[*claim]) (displaced []*claim) {
+	rest := candidates.Items()
+	*candidates = ranked.Heap[*claim]{}
+	for _, other := range rest {
+		if other.Spot = (ranked.Spot{}); c.overlaps(other) {
+			other.ask.head().standing.gained, displaced = time.Time{}, append(displaced, other)
+		} else {
+			candidates.Put(other)
+		}
+	}
+	return displaced
 }
 
 func (c *claim) same(other *claim) bool {
@@ -240,13 +255,13 @@ func (a *Admission) feasible(c *claim) bool {
 	room := func(n *placement.Node) resources.Amount {
 		room := n.Allocatable.Sub(n.Lasting)
 		for _, pl := range a.placesOn(n) {
-			if other := pl.group.app; pl.pod != nil && !pl.pod.leaving && (other == ap || other.streaming()) {
+			if pl.pod != nil && !pl.pod.leaving && pl.group.app.outlasts(ap) {
 				room = room.Sub(pl.requests)
 			}
 		}
 		return room
 	}
-	s.judged, s.judgedOn, s.feasible = a.now, a.cluster.Generation, a.couldFit(t, wants, room)
+	s.judged, s.judgedOn, s.feasible = a.now, a.cluster.Generation, a.couldFit(t, wants, room) && a.quotaComesBack(c.ask, total(wants))
 	if s.feasible && a.opts.Filters != nil && len(c.pools) > 0 {
 		r := t.request
 		r.Wants, r.Room, r.Filters = wants, room, a.opts.Filters
@@ -254,6 +269,29 @@ func (a *Admission) feasible(c *claim) bool {
 	}
 	return s.feasible
 }
+
+// quotaComesBack reports whether the account that an ask is parked on, if any, holds need beside what stays in it.
+func (a *Admission) quotaComesBack(k *ask, need resources.Amount) bool {
+	if k.account == nil {
+		return true
+	}
+	var staying resources.Amount
+	for ap := range a.apps {
+		if ap.phase != admitted || !ap.outlasts(k.head()) || !slices.Contains(ap.seat.Accounts, k.account) {
+			continue
+		}
+		for p := range ap.pods {
+			if p.place != nil && !p.leaving {
+				staying = staying.Add(p.place.requests)
+			}
+		}
+	}
+	_, passed := k.account.Max.Passed(staying, need)
+	return !passed
+}
+
+// outlasts reports whether an application's pods will be there for as long as another waits.
+func (ap *app) outlasts(waiter *app) bool { return ap == waiter || ap.streaming() }
 
 // patient reports whether a claim may go on. One that gains nothing lapses, since what holds the room may never end.
 // It then rests for as long as it lasted, and comes back with twice the patience, since batch jobs take hours.
