@@ -6,10 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apiserver/pkg/server"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/component-base/cli"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/cli/globalflag"
 	"k8s.io/component-base/logs"
+	logsapi "k8s.io/component-base/logs/api/v1"
 	_ "k8s.io/component-base/logs/json/register"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	"k8s.io/component-base/term"
@@ -28,6 +30,9 @@ the cluster through the queues in one ConfigMap. It also takes kube-scheduler's 
 		Args:              cobra.NoArgs,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return options.Stock.ComponentGlobalsRegistry.Set() },
 		RunE: func(*cobra.Command, []string) error {
+			if err := logsapi.ValidateAndApply(options.Stock.Logs, utilfeature.DefaultFeatureGate); err != nil {
+				return err
+			}
 			return scheduler.Run(server.SetupSignalContext(), options)
 		},
 	}

@@ -12,7 +12,6 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/events"
-	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 	serverconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
@@ -29,9 +28,6 @@ import (
 
 // Run schedules until ctx ends.
 func Run(ctx context.Context, o *Options) error {
-	if err := logsapi.ValidateAndApply(o.Stock.Logs, utilfeature.DefaultFeatureGate); err != nil {
-		return err
-	}
 	// The machinery outlives ctx for a moment, so that the lease is released only after the last binding.
 	machinery, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
