@@ -99,7 +99,7 @@ func (a *Admission) describe(ap *app) *status.Explanation {
 	e := &status.Explanation{Application: a.summarize(ap, map[*reason.Reason]*status.Reason{}), Groups: ap.gang(), FitsWith: -1,
 		Evidence: ap.evidence, Timeline: append([]status.Moment{{At: ap.submitted, What: "submitted"}}, ap.timeline...)}
 	if ap.driver != nil {
-		e.Driver = gang.Requests(ap.driver.Object)
+		e.AddLead(ap.driver.Pod)
 	}
 	if ap.forecast != nil {
 		e.Source = ap.forecast.Source

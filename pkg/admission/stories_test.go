@@ -372,3 +372,13 @@ func TestAJobThatScaledToZeroDoesNotNeedItsInitialExecutorsAgainAfterARestart(t 
 	w.pass(time.Second)
 	expect(t, "executors", notebook.bound(), 1)
 }
+
+func TestAPodOfNoGangIsNotExplainedAsADriver(t *testing.T) {
+	w := newWorld(t, twoQueues)
+	w.submit(job{id: "web", queue: "root.a", single: true, cores: 3})
+	w.pass(time.Second)
+	e, _ := w.a.Explain("spark", "web")
+	if !e.Driver.IsZero() || len(e.Groups) != 1 || e.Groups[0].Name != "pod" || e.Groups[0].Requests.CPU != 3000 {
+		t.Errorf("it needs a driver of %s and %+v, want one pod of 3 cores", e.Driver, e.Groups)
+	}
+}

@@ -140,9 +140,7 @@ func (g podGroup) explain() *status.Explanation {
 		Queue: qualified(lead.Options.Queue), Submitted: lead.Object.CreationTimestamp.Time,
 	}}
 	e.Timeline = []status.Moment{{At: e.Submitted, What: "submitted"}}
-	if lead.Role != gang.Member {
-		e.Driver = gang.Requests(lead.Object)
-	}
+	e.AddLead(lead)
 	floor := g.readRecord(e)
 	g.count(e)
 	switch {

@@ -167,7 +167,7 @@ func (r *Reason) Remedy() string {
 
 func (r *Reason) shrink() string {
 	if slices.ContainsFunc(r.Parts, func(p Part) bool { return p.Noun == "executor" }) {
-		return "lower spark.executor.instances or the executors' size,"
+		return "lower spark.executor.instances (or the declared minimum) or the executors' size,"
 	}
 	return "ask for less"
 }

@@ -16,7 +16,7 @@ func TestWords(t *testing.T) {
 	for want, r := range map[string]*Reason{
 		"queue root.ads has 12 of 200 cores free and the gang needs 101 (1 driver of 1 + 50 executors of 2); it waits until other work there ends": full(188_000),
 		"queue root.ads has 12 of 100 cores free and the gang needs 101 (1 driver of 1 + 50 executors of 2); it can never start: " +
-			"lower spark.executor.instances or the executors' size, or raise the max of queue root.ads to 189 cores": {Kind: QueueFull, Parts: gang, Never: true,
+			"lower spark.executor.instances (or the declared minimum) or the executors' size, or raise the max of queue root.ads to 189 cores": {Kind: QueueFull, Parts: gang, Never: true,
 			Limit: &Limit{Owner: "queue root.ads", Resource: resources.CPU, Max: 100_000, Used: 88_000, Need: 101_000}},
 		"the nodes have room for 38 of 50 executors (2 cores, 4Gi of memory each), in a gang of 1 driver + 50 executors: " +
 			"9 node(s) have too little free cpu, 2 node(s) are cordoned; it waits for room": {Kind: NodesFull, Parts: gang,

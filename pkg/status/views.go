@@ -1,6 +1,9 @@
 package status
 
-import "muster.dev/muster/pkg/resources"
+import (
+	"muster.dev/muster/pkg/gang"
+	"muster.dev/muster/pkg/resources"
+)
 
 // The sizes of a page. The largest is above any cluster's count, so that one call can read one consistent list.
 const (
@@ -76,4 +79,15 @@ func (s *Snapshot) Overview() Overview {
 		}
 	}
 	return o
+}
+
+// AddLead counts the pod that leads an application among its needs, unless it is one of the members.
+func (e *Explanation) AddLead(lead gang.Pod) {
+	switch lead.Role {
+	case gang.Driver:
+		e.Driver = gang.Requests(lead.Object)
+	case gang.Single:
+		e.Groups = append(e.Groups, Group{Name: "pod", Count: 1, Min: 1, Requests: gang.Requests(lead.Object)})
+	case gang.Member:
+	}
 }
