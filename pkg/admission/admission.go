@@ -99,7 +99,10 @@ type Admission struct {
 	claims  claims
 	reclaim reclaims
 	restore restoration
-	demand  bool
+
+	// demand is set while demand pods stand for gangs, but for those whose leads are uncovered.
+	demand    bool
+	uncovered set[types.UID]
 
 	dirty, untold []*app
 	shaken        set[*placement.Node]

@@ -28,6 +28,20 @@ const maxDemands = 1000
 func (a *Admission) SetDemand(on bool) {
 	a.begin()
 	a.demand = on
+	a.retellThoseShortOfNodes()
+}
+
+// SetUncovered names those of Demands that get no demand pods after all. Their own pods ask for nodes instead.
+func (a *Admission) SetUncovered(ids []types.UID) {
+	a.begin()
+	a.uncovered = set[types.UID]{}
+	for _, id := range ids {
+		a.uncovered.add(id)
+	}
+	a.retellThoseShortOfNodes()
+}
+
+func (a *Admission) retellThoseShortOfNodes() {
 	for _, l := range a.line.byPool {
 		for k := range l.asks {
 			for _, ap := range k.apps {

@@ -89,7 +89,7 @@ func (a *Admission) tellGroup(g *group) {
 	if ap := g.app; k != nil && why.Kind == reason.NodesFull && !ap.seat.Queue.Spec.Policy.NoDemand {
 		if k.kind == forSurplus {
 			within = ap.seat.Holds(resources.Amount{}, g.shape.Requests)
-		} else if !a.demand {
+		} else if !a.demand || a.uncovered.has(ap.lead.uid()) {
 			within = g.pending.Len()
 		}
 	}

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -91,6 +92,7 @@ func (e *engine) demandChanged() {
 			e.chores.demanding = on
 			a.SetDemand(on)
 		}
+		e.chores.version = 0 // which gangs are covered may have changed
 	})
 }
 
@@ -101,6 +103,7 @@ type chores struct {
 
 	demanding      bool
 	demandUntil    time.Time
+	uncovered      []types.UID
 	queues         *queues.Config
 	queueFile      corev1.ObjectReference
 	oversubscribed bool
@@ -138,6 +141,16 @@ func (e *engine) askAutoscalers() {
 		gangs[i] = demand.Gang(d)
 	}
 	e.demand.Set(gangs)
+	var uncovered []types.UID
+	for _, g := range gangs {
+		if !g.Mirror && !e.demand.Covers(g.ID) {
+			uncovered = append(uncovered, g.ID)
+		}
+	}
+	if slices.Sort(uncovered); !slices.Equal(uncovered, e.chores.uncovered) {
+		e.chores.uncovered = uncovered
+		e.feed.post(func(a *admission.Admission) { a.SetUncovered(uncovered) })
+	}
 }
 
 func (e *engine) warnOfGuarantees() {

@@ -159,12 +159,20 @@ func TestDemand(t *testing.T) {
 	})
 	st.wait()
 
-	st.restart("--demand-timeout=2s")
+	st.restart("--demand-timeout=6s")
 	st.tell("demand that nobody answers expires", func(s *story) {
 		s.submit(App{Name: "etl", Executors: 3})
 		s.await("etl", s.demands(4))
 		s.await("etl", s.demands(0))
 		s.cores(4)
 		s.starts("etl")
+	})
+	st.wait()
+
+	st.restart("--demand-image= no image")
+	st.tell("a gang whose demand pods are refused asks with its own", func(s *story) {
+		s.submit(App{Name: "etl", Executors: 3})
+		s.waits("etl", unschedulable, "room for")
+		s.keeps("etl", s.demands(0), WaitsFor(unschedulable, ""))
 	})
 }
