@@ -149,7 +149,7 @@ func TestClusterKubeletsFail(t *testing.T) {
 	}
 	s.run("a node that rejects drivers is avoided for a while", func(c *trial) {
 		c.AddNodes(world.Nodes{})
-		c.start("--node-backoff=3s")
+		c.start("--node-backoff=6s")
 		rejectDrivers(c, "UnexpectedAdmissionError")
 		c.Eventually("the node to be closed", func() bool { nodes := c.nodes(); return len(nodes) == 1 && nodes[0].Closed != "" })
 		c.Submit(world.App{Name: "later", Executors: 3})

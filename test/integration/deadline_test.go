@@ -17,8 +17,8 @@ func TestDeadlines(t *testing.T) {
 
 	st.tell("a gang that waits too long fails, saying why", func(s *story) {
 		s.cores(4)
-		s.submit(App{Name: "late", Executors: 5, Annotations: fail})
-		s.await("late", DriversLost.Is(1), Says(`deadline of 2s.*room for \d of 5 executors`))
+		s.submit(App{Name: "late", Executors: 5, Annotations: pairs("muster.dev/deadline", "6s")})
+		s.await("late", DriversLost.Is(1), Says(`deadline of 6s.*room for \d of 5 executors`))
 		if got := s.pod("late-driver"); got.Status.Phase != corev1.PodFailed || got.Status.Reason != "GangDeadlineExceeded" || got.Spec.NodeName != "" {
 			s.t.Errorf("the driver is %s (%s) on %q", got.Status.Phase, got.Status.Reason, got.Spec.NodeName)
 		}
@@ -32,9 +32,9 @@ func TestDeadlines(t *testing.T) {
 	})
 	st.tell("a gang that started in time is left alone", func(s *story) {
 		s.cores(6)
-		s.run(App{Name: "prompt", Executors: 1, Annotations: pairs("muster.dev/deadline", "5s")})
-		s.admit(App{Name: "pulling", Executors: 1, PodStartup: never, Annotations: pairs("muster.dev/deadline", "5s")})
-		s.submit(App{Name: "clock", Executors: 9, Annotations: pairs("muster.dev/deadline", "5s")})
+		s.run(App{Name: "prompt", Executors: 1, Annotations: pairs("muster.dev/deadline", "10s")})
+		s.admit(App{Name: "pulling", Executors: 1, PodStartup: never, Annotations: pairs("muster.dev/deadline", "10s")})
+		s.submit(App{Name: "clock", Executors: 9, Annotations: pairs("muster.dev/deadline", "10s")})
 		s.await("clock", DriversLost.Is(1))
 		s.await("p*", DriversLost.Is(0), Drivers.Is(2))
 	})

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,15 @@ func (s *story) stop(app string) {
 	s.t.Helper()
 	s.cancel(app)
 	s.awaitHold()
+}
+
+// awaitLapse returns once a job's timeline shows that it had a hold, and that the hold ran out.
+func (s *story) awaitLapse(app string) {
+	s.t.Helper()
+	s.Eventually("the hold of "+app+" to lapse", func() bool {
+		timeline := read[status.Explanation](s.scheduler, "/api/v1/applications/"+s.id+"/spark-"+s.name(app)).Timeline
+		return slices.ContainsFunc(timeline, func(m status.Moment) bool { return m.What == "its hold lapsed" })
+	})
 }
 
 func (s *story) awaitHold() {
@@ -213,6 +223,7 @@ func TestHolds(t *testing.T) {
 		s.run(s.stream("old", 3, "2s"))
 		s.cancel("old")
 		s.run(App{Name: "batch", Executors: 3})
+		s.awaitLapse("old")
 	})
 	st.tell("the queue caps it", func(s *story) {
 		s.queues(`properties: {muster.dev/max-hold: 1s}`)
@@ -220,6 +231,7 @@ func TestHolds(t *testing.T) {
 		s.run(s.stream("old", 3, "5h"))
 		s.cancel("old")
 		s.run(App{Name: "batch", Executors: 3})
+		s.awaitLapse("old")
 	})
 	st.tell("a successor that can never fit does not keep the room for good", func(s *story) {
 		s.cores(4)
@@ -227,6 +239,7 @@ func TestHolds(t *testing.T) {
 		s.cancel("old")
 		s.submit(s.stream("new", 30, "3s"))
 		s.run(App{Name: "batch", Executors: 3})
+		s.awaitLapse("old")
 	})
 	st.tell("a job that never started holds nothing", func(s *story) {
 		s.cores(4)

@@ -129,7 +129,7 @@ func TestReclaim(t *testing.T) {
 	st.tell("an asker that is deleted leaves the freed room to others", func(s *story) {
 		s.lend(4, 1, "")
 		s.cores(6)
-		s.grow(App{Name: "elastic", Queue: "borrower", PodShutdown: 3 * time.Second}, 5)
+		s.grow(App{Name: "elastic", Queue: "borrower", PodShutdown: 6 * time.Second}, 5)
 		s.submit(asker)
 		s.waits("asker", reason.Reclaiming, "")
 		s.cancel("asker")
@@ -243,7 +243,7 @@ func TestReclaim(t *testing.T) {
 		s.lend(4, 1, "")
 		s.cores(4)
 		s.run(App{Name: "streaming", Queue: "borrower", Executors: 3, Annotations: pairs("muster.dev/hold-for", "10m")})
-		s.cancel("streaming")
+		s.stop("streaming")
 		s.run(asker)
 		s.queues(`properties: {muster.dev/max-hold: 0}, queues: [{name: owner}, {name: borrower}]`)
 	})

@@ -20,14 +20,16 @@ func TestBehaviours(t *testing.T) {
 	}
 	programs := scenario.Programs{Sandbox: sandboxtest.Program(t, "muster-sandbox"), Muster: sandboxtest.Program(t, "muster-scheduler")}
 	for _, s := range scenarios {
-		t.Run(s.Name, func(t *testing.T) {
-			t.Parallel()
-			logs := t.TempDir()
-			if _, err := s.Play(t.Context(), programs, world.Muster, logs); err != nil {
-				log, _ := os.ReadFile(filepath.Join(logs, "muster-scheduler.log")) // there is none if it never started
-				t.Errorf("%s\n%v\n%s", s.About, err, log[max(0, len(log)-4000):])
-			}
-		})
+		for _, dialect := range []*world.Dialect{world.Muster, world.YuniKorn} {
+			t.Run(s.Name+"/"+dialect.Name, func(t *testing.T) {
+				t.Parallel()
+				logs := t.TempDir()
+				if _, err := s.Play(t.Context(), programs, dialect, logs); err != nil {
+					log, _ := os.ReadFile(filepath.Join(logs, "muster-scheduler.log")) // there is none if it never started
+					t.Errorf("%s\n%v\n%s", s.About, err, log[max(0, len(log)-4000):])
+				}
+			})
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ noKubelet: true
 dialects: [floor, plain, native, muster]
 targets:
 - {figure: podsPerSecond, atLeast: 0.8, of: floor}
+- {figure: podsPerSecond, atLeast: 2, of: plain}
 - {figure: seconds, atMost: 1.5, of: floor}
 - {figure: writesPerPod, atMost: 1.1}
 - {figure: schedulerCpuS, atMost: 0.125, of: native}
