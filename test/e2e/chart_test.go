@@ -116,7 +116,7 @@ func TestHelmInstallsUpgradesAndUninstalls(t *testing.T) {
 	s.SetQueues("queues: [{name: default, resources: {max: {cpu: 2}}}]")
 	helm(t, s.Cluster, "install", "muster", chart, someImage)
 	flags, _ := s.Installed(sandbox.SystemNamespace, "muster").Flags()
-	scheduler := s.StartScheduler(flags...)
+	scheduler := s.RunScheduler(flags...)
 	s.Submit(world.App{Name: "fits", Executors: 1}, world.App{Name: "waits", Executors: 2})
 	s.Await("fits", world.Completed.Is(1))
 	s.Await("waits", world.Bound.Is(0), world.WaitsFor(reason.QueueFull, "root.default"))
@@ -133,7 +133,7 @@ func TestHelmInstallsUpgradesAndUninstalls(t *testing.T) {
 	scheduler.Terminate()
 	flags, _ = s.Installed(sandbox.SystemNamespace, "muster").Flags()
 	mounted := writeTemp(t, configMapValue(t, s.Cluster, "muster-config", "config.yaml"))
-	s.StartScheduler(append(flags, "--config="+mounted)...)
+	s.RunScheduler(append(flags, "--config="+mounted)...)
 	s.Finish("fits")
 	s.Await("waits", world.Completed.Is(1))
 	s.Eventually("the scheduler to save its state", func() bool {

@@ -74,11 +74,16 @@ func (c *Cluster) RestartAPIServer() {
 	c.must(c.StartAPIServer(c.t.Context()))
 }
 
-// StartScheduler runs muster-scheduler; see sandbox.ControlPlane.StartScheduler. A failed test shows the end of its log.
+// StartScheduler installs the manifests, and runs muster-scheduler with their arguments and token but no leader election.
 func (c *Cluster) StartScheduler(flags ...string) *sandbox.Scheduler {
 	c.t.Helper()
 	installed, _ := c.Install().Flags()
-	flags = slices.Concat(installed, []string{"--leader-elect=false"}, flags)
+	return c.RunScheduler(slices.Concat(installed, []string{"--leader-elect=false"}, flags)...)
+}
+
+// RunScheduler installs nothing; see sandbox.ControlPlane.StartScheduler. A failed test shows the end of its log.
+func (c *Cluster) RunScheduler(flags ...string) *sandbox.Scheduler {
+	c.t.Helper()
 	scheduler, err := c.ControlPlane.StartScheduler(Program(c.t, "muster-scheduler"), flags...)
 	c.must(err)
 	c.t.Cleanup(func() {
