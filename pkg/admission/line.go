@@ -160,6 +160,9 @@ func (a *Admission) park(k *ask, t *attempt, b *block) {
 		l.behind.add(k)
 	}
 	due := sooner(a.retellAsk(k), a.nextReclaim(k))
+	if at := a.cutAt(t, b.why); at.After(a.now) {
+		due = sooner(due, at)
+	}
 	if b.filtered {
 		l.filtered.add(k)
 		due = sooner(due, a.now.Add(doubled(time.Second, k.retries, 30*time.Second)))

@@ -331,7 +331,9 @@ func TestInitialExecutorsAreCutDownToFitBesideOtherSchedulersPods(t *testing.T) 
 	w.addForeign("node-0", 1)
 	w.addForeign("node-1", 1)
 	j := w.submit(job{id: "job", queue: "root.a", executors: 3, cores: 4, least: 1, most: 3})
-	w.pass(time.Second)
+	w.pass(4 * time.Minute)
+	expect(t, "reason while those pods may yet end", j.waits(), reason.NodesFull)
+	w.pass(2 * time.Minute)
 	expect(t, "executors", j.bound(), 2)
 }
 

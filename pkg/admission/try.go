@@ -200,28 +200,3 @@ func (a *Admission) commit(t *attempt, plan placement.Plan) {
 	a.version++
 	a.touch(ap)
 }
-
-// cutDown shrinks towards its minimum a gang under dynamic allocation that could never fit, and reports whether it did.
-// Other schedulers' pods are taken to stay: some, such as those of DaemonSets, are on every node.
-func (a *Admission) cutDown(t *attempt, why *reason.Reason) bool {
-	i := slices.IndexFunc(t.groups, func(g *group) bool { return !g.leads && g.count > max(g.floor, 1) })
-	if i < 0 || !why.Never && (why.Kind != reason.NodesFull || t.partial || a.cluster.Barred > 0 || a.couldFit(t, t.asked, besideForeign)) {
-		return false
-	}
-	g, wants := t.groups[i], slices.Clone(t.asked)
-	cut := sort.Search(g.count-max(g.floor, 1)+1, func(cut int) bool {
-		wants[i].Count = t.asked[i].Count - cut
-		quota := a.checkQuota(t, wants)
-		return (quota == nil || !quota.Never) && a.couldFit(t, wants, besideForeign)
-	})
-	if cut == 0 || g.count-cut < max(g.floor, 1) {
-		return false
-	}
-	a.withdraw(t.app)
-	a.announce(t.app, false, NoticeGangCut, "%d initial executors could never fit, so it starts with %d", g.count, g.count-cut)
-	g.count -= cut
-	a.touch(t.app)
-	return true
-}
-
-func besideForeign(n *placement.Node) resources.Amount { return n.Allocatable.Sub(n.Lasting) }
