@@ -100,11 +100,12 @@ func (e *engine) watchFailures(schedulerName string) {
 		o.FieldSelector = "status.phase=Failed,spec.schedulerName=" + schedulerName
 	})
 	// Neither call can fail before the informer runs.
+	trimmer := newTrimmer()
 	_ = informer.SetTransform(func(object any) (any, error) {
 		if pod, ok := object.(*corev1.Pod); ok {
 			pod.Spec, pod.Labels, pod.Annotations, pod.Status.Conditions = corev1.PodSpec{}, nil, nil, nil
 		}
-		return new(trimmer).trimPod(object)
+		return trimmer.trimPod(object)
 	})
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{AddFunc: func(object any, old bool) {
 		if pod, ok := object.(*corev1.Pod); ok && !old {

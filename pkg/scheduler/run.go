@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
+	"runtime/debug"
 
 	corev1 "k8s.io/api/core/v1"
 	k8sruntime "k8s.io/apimachinery/pkg/runtime"
@@ -46,7 +48,17 @@ func Run(ctx context.Context, o *Options) error {
 		e.drain()
 		stop()
 	})
+	go collectLessWhileLoading(ctx, e.sched)
 	return ignoreIfDone(ctx, app.Run(machinery, cc, e.sched))
+}
+
+// collectLessWhileLoading shortens the start. The heap only grows until the cluster has been read, and at Go's usual
+// pace a third of that time would go to marking the same pods again.
+func collectLessWhileLoading(ctx context.Context, sched *kube.Scheduler) {
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(200))
+		_ = sched.WaitForHandlersSync(ctx) // fails only when the process is stopping
+	}
 }
 
 func ignoreIfDone(ctx context.Context, err error) error {
@@ -96,7 +108,7 @@ func configure(ctx, machinery context.Context, o *Options) (*serverconfig.Comple
 func build(ctx, machinery context.Context, o *Options, cc *serverconfig.CompletedConfig) (*engine, error) {
 	e, snapshot, cfg := newEngine(ctx, o, cc), cache.NewEmptySnapshot(), &cc.ComponentConfig
 	core := cc.InformerFactory.Core().V1()
-	if err := errors.Join(core.Pods().Informer().SetTransform(new(trimmer).trimPod), core.Nodes().Informer().SetTransform(trimNode)); err != nil {
+	if err := errors.Join(core.Pods().Informer().SetTransform(newTrimmer().trimPod), core.Nodes().Informer().SetTransform(trimNode)); err != nil {
 		return nil, err
 	}
 	var profiles []config.KubeSchedulerProfile

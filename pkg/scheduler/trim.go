@@ -2,12 +2,15 @@ package scheduler
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/lru"
 )
 
 // trimmer makes pods small for the informer's cache.
@@ -16,7 +19,11 @@ type trimmer struct {
 	// lists are the requests and limits of recent pods, most recent first. Executors are alike, and each such map takes
 	// more memory than a pod's labels and volumes together, so they share them.
 	lists []corev1.ResourceList
+	// siblings is the latest pod of each recent owner. The next one takes from it whatever they have in common.
+	siblings *lru.Cache
 }
+
+func newTrimmer() *trimmer { return &trimmer{siblings: lru.New(1024)} }
 
 func (t *trimmer) share(list *corev1.ResourceList) {
 	const kept = 32
@@ -30,15 +37,19 @@ func (t *trimmer) share(list *corev1.ResourceList) {
 	}
 }
 
+// trimmed marks a pod as done. Decoding never gives a list that is empty and not nil.
+var trimmed = []metav1.ManagedFieldsEntry{}
+
 // trimPod drops the parts of a pod that no plugin reads. They are most of a Spark pod, and may hold secrets.
 func (t *trimmer) trimPod(object any) (any, error) {
 	pod, ok := object.(*corev1.Pod)
-	if !ok {
+	// A relist passes each pod through twice. The second pass must not write to what it shares with pods in use.
+	if !ok || pod.ManagedFields != nil && len(pod.ManagedFields) == 0 {
 		return object, nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	pod.ManagedFields, pod.Spec.EphemeralContainers, pod.Spec.ImagePullSecrets = nil, nil, nil
+	pod.ManagedFields, pod.Spec.EphemeralContainers, pod.Spec.ImagePullSecrets = trimmed, nil, nil
 	if maps.DeleteFunc(pod.Annotations, isForeignKey); len(pod.Annotations) == 0 {
 		pod.Annotations = nil
 	}
@@ -64,7 +75,33 @@ func (t *trimmer) trimPod(object any) (any, error) {
 			}
 		}
 	}
+	t.shareWithSibling(pod)
 	return pod, nil
+}
+
+func (t *trimmer) shareWithSibling(pod *corev1.Pod) {
+	if len(pod.OwnerReferences) == 0 {
+		return
+	}
+	owner := pod.OwnerReferences[0].UID
+	if known, ok := t.siblings.Get(owner); ok {
+		sibling := known.(*corev1.Pod)
+		reuse(&pod.OwnerReferences, sibling.OwnerReferences)
+		reuse(&pod.Annotations, sibling.Annotations)
+		reuse(&pod.Spec.Containers, sibling.Spec.Containers)
+		reuse(&pod.Spec.InitContainers, sibling.Spec.InitContainers)
+		reuse(&pod.Spec.Volumes, sibling.Spec.Volumes)
+		reuse(&pod.Spec.Tolerations, sibling.Spec.Tolerations)
+		reuse(&pod.Spec.NodeSelector, sibling.Spec.NodeSelector)
+		reuse(&pod.Spec.Affinity, sibling.Spec.Affinity)
+	}
+	t.siblings.Add(owner, pod)
+}
+
+func reuse[T any](own *T, known T) {
+	if reflect.DeepEqual(*own, known) {
+		*own = known
+	}
 }
 
 func isForeignKey(key, _ string) bool {
