@@ -34,8 +34,10 @@ type Options struct {
 	Instance string
 	// Settle is how long a pod must wait before it is worth a write. The default is 1 s.
 	Settle time.Duration
-	// PerSecond limits the writes, with bursts of twice as many. The default is 50.
+	// PerSecond limits the writes, with bursts of twice as many. The default is 500.
 	PerSecond int
+	// Binding reports whether bindings are under way. Writes then go at a tenth of the pace.
+	Binding func() bool
 }
 
 // Writer writes conditions and events in the background. Its methods are safe for concurrent use.
@@ -64,7 +66,7 @@ func New(client kubernetes.Interface, options Options) *Writer {
 		options.Settle = time.Second
 	}
 	if options.PerSecond <= 0 {
-		options.PerSecond = 50
+		options.PerSecond = 500
 	}
 	return &Writer{
 		client:  client,
@@ -93,7 +95,11 @@ func (w *Writer) Run(ctx context.Context) {
 
 // next waits for a job and for leave to write. It returns nil once ctx ends.
 func (w *Writer) next(ctx context.Context) *job {
-	if w.limiter.Wait(ctx) != nil {
+	cost := 1
+	if w.options.Binding != nil && w.options.Binding() {
+		cost = min(10, w.limiter.Burst())
+	}
+	if w.limiter.WaitN(ctx, cost) != nil {
 		<-ctx.Done()
 	}
 	for ctx.Err() == nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,7 +28,8 @@ type rig struct {
 	mu    sync.Mutex
 	calls []call
 	// answer, if set, may fail a call.
-	answer func(call) error
+	answer  func(call) error
+	binding atomic.Bool
 }
 
 type call struct {
@@ -54,7 +56,7 @@ func withRig(t *testing.T, tell func(*testing.T, *rig)) {
 			}
 			return true, reply, nil
 		})
-		r.Writer = New(client, Options{})
+		r.Writer = New(client, Options{Binding: r.binding.Load})
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
 		go r.Run(ctx)
@@ -131,7 +133,7 @@ func TestACrowdedNamespaceDelaysNoOther(t *testing.T) {
 		r.pass(9 * time.Second)
 		r.Waiting(podIn("quiet", 0), "QueueFull", "full")
 		calls := r.pass(1500 * time.Millisecond)
-		if len(calls) > 100+50*10 {
+		if len(calls) > 1000+500*10 {
 			t.Errorf("made %d calls in 10 s, above the rate limit", len(calls))
 		}
 		if quiet := slices.DeleteFunc(calls, func(c call) bool { return c.namespace != "quiet" }); len(quiet) != 2 {
@@ -145,6 +147,22 @@ func TestACrowdedNamespaceDelaysNoOther(t *testing.T) {
 		}
 		if r.held() != 1 {
 			t.Errorf("holds %d entries for one pod", r.held())
+		}
+	})
+}
+
+func TestWritesGiveWayToBindings(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.binding.Store(true)
+		for i := range 10_000 {
+			r.Waiting(podIn("crowd", i), "QueueFull", "full")
+		}
+		if calls := len(r.pass(11 * time.Second)); calls > 100+50*10+2*inFlight {
+			t.Errorf("made %d calls in 10 s beside bindings", calls)
+		}
+		r.binding.Store(false)
+		if calls := len(r.pass(10 * time.Second)); calls < 450*10 {
+			t.Errorf("made only %d calls in 10 s with no binding under way", calls)
 		}
 	})
 }
@@ -185,7 +203,7 @@ func TestUnwrittenEventsAreBounded(t *testing.T) {
 		for i := range 10 * maxEvents {
 			r.Event(podIn("a", i), corev1.EventTypeNormal, "Hello", "hello")
 		}
-		if calls := len(r.pass(time.Hour)); calls < maxEvents || calls > maxEvents+100 {
+		if calls := len(r.pass(time.Hour)); calls < maxEvents || calls > maxEvents+2*r.options.PerSecond {
 			t.Errorf("wrote %d events, want %d and at most one burst", calls, maxEvents)
 		}
 	})

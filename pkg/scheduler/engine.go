@@ -104,7 +104,7 @@ func (e *engine) attach(machinery context.Context, sched *kube.Scheduler, snapsh
 		return err
 	}
 	host, _ := os.Hostname() // only a label on events
-	e.writer = conditions.New(e.client, conditions.Options{Instance: host})
+	e.writer = conditions.New(e.client, conditions.Options{Instance: host, Binding: func() bool { return !e.binder.Idle() }})
 	e.feed.fail = e.writer.Fail
 	e.forecaster = forecaster.New(clients, factory, e.ours, e.forecast)
 	e.queueFile = queuefile.New(e.client, queuefile.Options{Namespace: o.namespace, Name: o.configMap, YuniKorn: e.ours("yunikorn"), Event: e.writer.Event})
