@@ -192,9 +192,12 @@ func (a *Admission) explainMiss(t *attempt, miss *placement.Miss) *block {
 		return b
 	}
 	if claims := t.claims; len(claims) > 0 && !miss.Filtered {
-		t.claims = nil
-		free := a.planNodes(t)
-		if t.claims, miss = claims, free.Miss; t.accepts(free) {
+		unhindered := *t
+		if unhindered.claims = nil; t.request.Topology.Mode == gang.Preferred {
+			unhindered.request.Topology.Mode = gang.Anywhere // it is only asked whether there is room
+		}
+		free := a.planNodes(&unhindered)
+		if miss = free.Miss; t.accepts(free) {
 			b.why = t.behind(claims[0])
 			return b
 		}

@@ -67,6 +67,7 @@ queues:
 		expect(t, "jobs left", len(w.jobs), 0)
 		w.expectNothingHeld()
 		heaps = append(heaps, heapMiB())
+		t.Logf("round %d: %d pods bound so far", round+1, w.binds)
 	}
 	t.Logf("%d pods bound and %d evicted; MiB of heap after each round: %.1f", w.binds, w.evictions, heaps)
 	if first, last := heaps[1], heaps[rounds-1]; last > 1.15*first+1 {

@@ -42,9 +42,12 @@ type search struct {
 
 // newSearch lists the pods that are on their way out, and the candidates. It returns nil if there are neither.
 func (a *Admission) newSearch(t *attempt) *search {
+	need, entitled := t.need(), false
+	if t.app.seat.Queue.Rightless(need) {
+		return nil
+	}
 	s := &search{Admission: a, t: t, rights: map[*queues.Queue]queues.Right{}, byNode: map[*placement.Node][]*place{},
 		harms: map[*place]harm{}, planned: map[*app]int{}, holed: set[*placement.Node]{}}
-	need, entitled := t.need(), false
 	var stopping []*app // that it has no right over
 	for ap := range a.apps {
 		if ap.seat == nil || ap.held.Pods == 0 {

@@ -234,33 +234,3 @@ func (f *fill) cheapest(nodes iter.Seq[*Node], w, other Want) iter.Seq[*Node] {
 	}
 	return slices.Values(sorted)
 }
-
-// explained returns the plan, with every node counted in its Miss. It must be the last fill that was made.
-func (f *fill) explained() Plan {
-	if f.Miss == nil || f.Miss.Refusal != "" {
-		return f.Plan
-	}
-	shape := f.Wants[f.Miss.Want].Shape
-	pool, lacking, outside := f.cluster.Pool(shape), map[resources.Name]int{}, 0
-	for n := range pool.Nodes() {
-		if f.scope.domain != nil && !f.scope.domain.Test(n.Index) {
-			outside++
-			continue
-		}
-		room := f.room(n)
-		lacking[room.Lacks(&shape.Requests)]++
-	}
-	delete(lacking, "")
-	counts := pool.outside()
-	if outside > 0 {
-		counts["are outside the one "+f.Topology.Key+" that the gang requires"] = outside
-	}
-	for name, n := range lacking {
-		counts["have too little free "+string(name)] = n
-	}
-	for refusal, n := range f.Miss.Nodes {
-		counts[refusal] += n
-	}
-	f.Miss.Nodes = counts
-	return f.Plan
-}

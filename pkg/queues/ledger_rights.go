@@ -41,6 +41,30 @@ func (l *Ledger) MayReclaim(q *Queue) bool {
 	return may && l.Config.Reclaim
 }
 
+// Rightless reports whether a queue that asks for need is sure to have no right over any other, whatever they hold.
+func (q *Queue) Rightless(need resources.Amount) bool {
+	if q.Spec.Policy.ReclaimPriority || q.Spec.Policy.ReclaimFairShare {
+		return false
+	}
+	for ; q != nil; q = q.Parent {
+		if some, fits := q.guarantees(need); some {
+			return !fits
+		}
+	}
+	return true
+}
+
+// guarantees reports whether the queue is guaranteed some of what it needs, and whether need fits all those guarantees.
+func (q *Queue) guarantees(need resources.Amount) (some, fits bool) {
+	fits = true
+	for _, e := range q.Spec.Guaranteed {
+		if asked := need.Get(e.Name); e.Value > 0 && asked > 0 {
+			some, fits = true, fits && q.Used.Get(e.Name)+asked <= e.Value
+		}
+	}
+	return some, fits
+}
+
 // RightOver returns the right that asker has to victim's room, when it asks for need.
 func (l *Ledger) RightOver(asker, victim *Queue, need resources.Amount) Right {
 	switch {
@@ -63,9 +87,9 @@ func (l *Ledger) RightOver(asker, victim *Queue, need resources.Amount) Right {
 			if _, extended := resources.Limits(need.Extended()).Get(e.Name); extended && e.Value > 0 {
 				r.devices = append(r.devices, e.Name)
 			}
-			guaranteed = guaranteed || e.Value > 0 && need.Get(e.Name) > 0
-			within = within && (e.Value <= 0 || need.Get(e.Name) == 0 || q.Used.Get(e.Name)+need.Get(e.Name) <= e.Value)
 		}
+		some, fits := q.guarantees(need)
+		guaranteed, within = guaranteed || some, within && fits
 		askerPriority, r.common, r.askerShare = q.raise(askerPriority), q.Parent, l.share(q, q.Used.Add(need))
 	}
 	for q := victim; q != r.common; q = q.Parent {
