@@ -52,7 +52,7 @@ func (c *claim) Before(other *claim) bool { return c.a.compareAsks(c.ask, other.
 func (c *claim) keeps(n *placement.Node) (kept resources.Amount) {
 	for i := len(c.pools) - 1; i >= 0; i-- { // the driver comes first in the list, and last here
 		if w := c.wants[i]; c.pools[i].Has(n) {
-			room := n.Allocatable.Sub(n.Lasting).Sub(kept)
+			room := besideForeign(n).Sub(kept)
 			kept = kept.Add(w.Shape.Requests.Times(min(w.Count, room.Holds(&w.Shape.Requests))))
 		}
 	}
@@ -253,7 +253,7 @@ func (a *Admission) feasible(c *claim) bool {
 		wants = []placement.Want{{Shape: wants[len(wants)-1].Shape, Count: 1}}
 	}
 	room := func(n *placement.Node) resources.Amount {
-		room := n.Allocatable.Sub(n.Lasting)
+		room := besideForeign(n)
 		for _, pl := range a.placesOn(n) {
 			if pl.pod != nil && !pl.pod.leaving && pl.group.app.outlasts(ap) {
 				room = room.Sub(pl.requests)

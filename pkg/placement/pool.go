@@ -208,9 +208,6 @@ type domains struct {
 	nodes map[string]*bitset.BitSet
 }
 
-// Domains lists the values that nodes have for a label.
-func (c *Cluster) Domains(key string) []string { return c.domainsOf(key).names }
-
 func (c *Cluster) domainsOf(key string) *domains {
 	if d := c.domains[key]; d != nil {
 		return d
